@@ -10,7 +10,7 @@ dependencies:
   - numpy>=1.26
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
-  - nbgrader>=0.9.5,<0.10
+  - nbgrader>=0.9.5,<0.9.7
   - charset-normalizer
   - psutil
   - rapidfuzz

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.workspace import initialise
 
 ASSIGNMENT, EXERCISE = "06_flash", "flash_attention"
 NOTEBOOK = f"{ASSIGNMENT}.ipynb"

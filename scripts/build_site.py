@@ -17,7 +17,7 @@ from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 
 from attnlab_grader.places import START_PAGE, WALKTHROUGHS
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.workspace import initialise
 
 ROOT = Path(__file__).parents[1]
 SETTINGS = Path(__file__).with_name("site")

@@ -10,10 +10,10 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from attnlab_grader.classroom.handouts.leaks import LeakError, refuse_leak
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.handouts.leaks import LeakError, refuse_leak
 from attnlab_grader.places import WALKTHROUGHS
-from attnlab_grader.workspace import released
+from attnlab_grader.study.workspace import released
 from sync_assignments import stale
 
 ROOT = Path(__file__).parents[1]

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import torch
 
 import attnlab
-from attnlab.building.toolchain import cpu_description
-from attnlab.reference.api import IMPLEMENTATIONS
-from attnlab.reference.native import native_source
+from attnlab.host import cpu_description
+from attnlab.library.api import IMPLEMENTATIONS
+from attnlab.library.native import native_source
 
 LENGTH, HEAD_SIZE = 1024, 64
 

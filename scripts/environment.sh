@@ -18,23 +18,24 @@ find_conda() {
 # An environment that has been started wins, so installing conda later changes nothing.
 choose_route() {
   route=${ATTNLAB_SETUP:-}
+  local home=${ATTNLAB_ENVIRONMENTS:-$root}
   if [ -z "$route" ]; then
     route=venv
-    if [ -e "$root/.env-conda" ] || { [ ! -e "$root/.env-venv" ] && find_conda >/dev/null; }; then
+    if [ -e "$home/.env-conda" ] || { [ ! -e "$home/.env-venv" ] && find_conda >/dev/null; }; then
       route=conda
     fi
   fi
   case $route in
-    conda | venv) state="$root/.env-$route" ;;
+    conda | venv) state="$home/.env-$route" ;;
     *) fail "ATTNLAB_SETUP must be conda or venv, not '$route'." ;;
   esac
   prefix="$state/env"
   # conda's compilers split their own path at spaces, so that environment has to live elsewhere.
-  if [ "$route" = conda ] && [[ $root == *[[:space:]]* ]]; then
+  if [ "$route" = conda ] && [[ $home == *[[:space:]]* ]]; then
     prefix="${XDG_CACHE_HOME:-$HOME/.cache}/attnlab/conda-$(printf %s "$root" | cksum | cut -d' ' -f1)"
     if [[ $prefix == *[[:space:]]* ]]; then
       [ -z "${ATTNLAB_SETUP:-}" ] || fail "conda needs a path with no space. Use ATTNLAB_SETUP=venv."
-      route=venv state="$root/.env-venv" prefix="$root/.env-venv/env"
+      route=venv state="$home/.env-venv" prefix="$home/.env-venv/env"
     fi
   fi
 }
@@ -45,7 +46,7 @@ check_compiler() {
   if [ "$(uname -s)" = Darwin ]; then
     fix="xcode-select --install && brew install libomp"
     xcrun --show-sdk-path >/dev/null 2>&1 || fail "Apple's developer tools are missing. Run: $fix"
-    flags=(-Xpreprocessor -fopenmp -I/opt/homebrew/opt/libomp/include -I/usr/local/opt/libomp/include
+    flags=(-Xclang -fopenmp -I/opt/homebrew/opt/libomp/include -I/usr/local/opt/libomp/include
       -fsyntax-only)
   fi
   if [ -z "$compiler" ]; then
@@ -56,15 +57,15 @@ check_compiler() {
   fi
   [ -n "$compiler" ] || fail "No C++ compiler was found, so nothing was downloaded. Run: $fix"
   has "$compiler" || fail "CXX is '$compiler', which is not installed. Run: unset CXX"
-  messages=$("$compiler" -std=c++17 "${flags[@]}" -x c++ - -o /dev/null 2>&1 <<'EOF'
+  messages=$("$compiler" -std=c++20 "${flags[@]}" -x c++ - -o /dev/null 2>&1 <<'EOF'
 #include <omp.h>
-#include <optional>
-int main() { return std::optional<int>(omp_get_max_threads()).value() < 1; }
+#include <span>
+int main() { int n = omp_get_max_threads(); return std::span(&n, 1)[0] < 1; }
 EOF
   ) && return
   printf '%s\n' "$messages" | head -n 5 >&2
   [[ $compiler != *clang* || $fix == xcode* ]] || fix="sudo apt install libomp-dev"
-  fail "$compiler cannot build C++17 with OpenMP, so nothing was downloaded. Run: $fix"
+  fail "$compiler cannot build C++20 with OpenMP, so nothing was downloaded. Run: $fix"
 }
 
 make_venv() {
@@ -149,7 +150,7 @@ take_lock() {
 
 set_up() {
   check_compiler
-  mkdir -p "$state" || fail "Cannot write to $root. Copy the course to a folder of your own."
+  mkdir -p "$state" || fail "Cannot write to ${state%/*}. Copy the course to a folder of your own."
   take_lock
   is_done environment "$base_inputs" || rm -f "$state"/*.done
   if [ "$route" = conda ]; then

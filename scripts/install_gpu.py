@@ -10,7 +10,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from attnlab.gpu.driver import installed_gpu
+from attnlab.backends.cuda.driver import installed_gpu
 from install_torch import PIP, TESTED
 
 CUDA = 13  # of PyPI's torch, and of the first nvcc that PyPI has whole

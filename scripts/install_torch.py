@@ -5,12 +5,14 @@ build, nothing else is contacted; only otherwise does it come from PyTorch's own
 """
 
 import os
+import platform
 import re
 import subprocess
 import sys
 
 TESTED = "2.13.0"
-OLDEST = (2, 11)
+OLDEST, TOO_NEW = (2, 11), (2, 15)
+OLDEST_MACOS = 14  # for which PyPI has a wheel of that torch
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 
@@ -19,12 +21,26 @@ def offered_cpu_build() -> str | None:
     listing = subprocess.run([*PIP, "index", "versions", "torch"], capture_output=True, text=True)
     offered = re.search(r"^Available versions: (.*)", listing.stdout, re.MULTILINE)
     builds = re.findall(r"((\d+)\.(\d+)\.\d+\+cpu)\b", offered[1] if offered else "")
-    usable = [version for version, major, minor in builds if (int(major), int(minor)) >= OLDEST]
+    usable = [
+        version for version, major, minor in builds if OLDEST <= (int(major), int(minor)) < TOO_NEW
+    ]
     return f"{TESTED}+cpu" if f"{TESTED}+cpu" in usable else next(iter(usable), None)
+
+
+def why_no_mac_wheel(release: str, machine: str) -> str:
+    if machine == "arm64" and int(release.partition(".")[0]) >= OLDEST_MACOS:
+        return ""
+    return (
+        f"PyPI's torch needs macOS {OLDEST_MACOS} or later and a Python built for Apple silicon. "
+        f"This is macOS {release}, with a Python for {machine}. Update them; or install "
+        "micromamba and run ATTNLAB_SETUP=conda ./run; or use the dev container, in docs/setup.md."
+    )
 
 
 def main() -> int:
     if sys.platform == "darwin":  # every macOS build is a CPU build
+        if problem := why_no_mac_wheel(platform.mac_ver()[0], platform.machine()):
+            sys.exit(problem)
         wanted = [f"torch=={TESTED}"]
     elif version := offered_cpu_build():
         wanted = [f"torch=={version}"]

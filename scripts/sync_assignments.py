@@ -16,8 +16,8 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
+from attnlab_grader.classroom.handouts.authoring import synchronise
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.handouts.authoring import synchronise
 from attnlab_grader.places import WALKTHROUGHS
 
 ROOT = Path(__file__).parents[1]

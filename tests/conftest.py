@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--neon"):
-        from attnlab.reference import native
+        from attnlab.library import native
         from tests.kernels.neon import NeonKernel
 
         native.InProcessKernel = NeonKernel

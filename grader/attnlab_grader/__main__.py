@@ -1,5 +1,5 @@
 import sys
 
-from attnlab_grader.cli import main
+from attnlab_grader.commands.cli import main
 
 sys.exit(main())

@@ -3,16 +3,15 @@
 import os
 from collections import Counter
 
-from attnlab.cuda_kernel import kernel_for
 from attnlab.errors import AttnlabError, WithheldError
 from attnlab.kernel import Kernel
 from attnlab_grader.checking.judge import check_source
-from attnlab_grader.checking.verdict import Verdict
+from attnlab_grader.checking.verdict import NotCheckedError, Verdict
 from attnlab_grader.exercises import find_exercise
 from attnlab_grader.places import WALKTHROUGHS, find_workspace, material_root, require_workspace
-from attnlab_grader.progress import load_progress, save_progress
 from attnlab_grader.reports import html_report, text_report
-from attnlab_grader.study.standing import Standing
+from attnlab_grader.study.progress import Progress
+from attnlab_grader.study.saved_answers import load_answers, save_answer
 
 _hints_shown: Counter[str] = Counter()
 
@@ -64,6 +63,8 @@ def grade(exercise: str, points: float | None = None) -> float:
     source = _kernel_named(find_exercise(exercise).name).source
     report = Report(check_source(exercise, source))
     verdict = report.verdict
+    if verdict.status == "error":  # a number here would be taken for a score
+        raise NotCheckedError(repr(report))
     run_by = os.environ.get("NBGRADER_EXECUTION")
     if run_by == "validate" and verdict.status != "passed":
         raise NotFullMarksError(repr(report))  # validate shows nothing of a cell but its error
@@ -71,8 +72,8 @@ def grade(exercise: str, points: float | None = None) -> float:
     workspace = find_workspace()
     if workspace and not run_by and verdict.status != "not-started":
         try:
-            save_progress(workspace, verdict, source.flattened())
-        except (AttnlabError, OSError) as error:
+            save_answer(workspace, verdict, source.flattened())
+        except AttnlabError as error:
             print(f"This result was not saved for `attnlab status`: {error}")
     if points is None:
         return float(verdict.score)
@@ -106,12 +107,12 @@ def earlier_kernel(exercise: str) -> Kernel | None:
     """
     workspace = find_workspace()
     declared = find_exercise(exercise)
-    progress = load_progress(workspace, exercise) if workspace else None
-    if progress and progress.best.complete:
+    saved = load_answers(workspace, exercise) if workspace else None
+    if saved and saved.best.complete:
         print(f"{exercise}: your own answer")
-        return kernel_for(exercise, progress.best.code)
+        return Kernel(exercise, saved.best.code)
     try:
-        kernel = kernel_for(exercise, declared.solution)
+        kernel = Kernel(exercise, declared.solution)
     except WithheldError as error:
         print(error)
         return None
@@ -119,9 +120,9 @@ def earlier_kernel(exercise: str) -> Kernel | None:
     return kernel
 
 
-def status() -> Standing:
+def status() -> Progress:
     """What is done in this workspace, and what is next."""
-    return Standing(require_workspace())
+    return Progress(require_workspace())
 
 
 def my_roofline(again: bool = False) -> None:

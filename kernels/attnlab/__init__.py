@@ -8,31 +8,31 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from attnlab import huggingface as huggingface
     from attnlab import plots as plots
+    from attnlab.backends.cuda.driver import find_gpu as find_gpu
+    from attnlab.backends.cuda.emulator.program import run_cuda as run_cuda
     from attnlab.building.classic import prepare_load_inline as prepare_load_inline
     from attnlab.building.toolchain import INCLUDE_DIRECTORY as INCLUDE_DIRECTORY
-    from attnlab.cuda_kernel import CudaKernel as CudaKernel
-    from attnlab.emulator.program import run_cuda as run_cuda
     from attnlab.errors import AttnlabError as AttnlabError
     from attnlab.errors import CompileError as CompileError
     from attnlab.errors import KernelError as KernelError
     from attnlab.errors import ModelError as ModelError
     from attnlab.errors import NoGpuError as NoGpuError
     from attnlab.errors import WithheldError as WithheldError
-    from attnlab.gpu.driver import find_gpu as find_gpu
     from attnlab.gpu.points import place_cuda as place_cuda
+    from attnlab.kernel import CudaKernel as CudaKernel
     from attnlab.kernel import Kernel as Kernel
+    from attnlab.library.api import attention as attention
+    from attnlab.library.block_sparse import block_sparse_attention as block_sparse_attention
+    from attnlab.library.block_sparse import window_blocks as window_blocks
+    from attnlab.library.cuda import trace as trace
+    from attnlab.library.decoding import merge_states as merge_states
+    from attnlab.library.decoding import paged_attention as paged_attention
+    from attnlab.library.sparq import sparq as sparq
     from attnlab.magic import load_ipython_extension as load_ipython_extension
+    from attnlab.oracles.attention import attention_oracle as attention_oracle
+    from attnlab.oracles.sparq import sparq_oracle as sparq_oracle
     from attnlab.recordings import recorded_heads as recorded_heads
-    from attnlab.reference.api import attention as attention
-    from attnlab.reference.block_sparse import block_sparse_attention as block_sparse_attention
-    from attnlab.reference.block_sparse import window_blocks as window_blocks
-    from attnlab.reference.cuda import trace as trace
-    from attnlab.reference.decoding import merge_states as merge_states
-    from attnlab.reference.decoding import paged_attention as paged_attention
-    from attnlab.reference.oracle import attention_oracle as attention_oracle
-    from attnlab.reference.sparq import sparq as sparq
-    from attnlab.reference.sparq_oracle import sparq_oracle as sparq_oracle
-    from attnlab.timing.clock import time_call as time_call
+    from attnlab.running.clock import time_call as time_call
     from attnlab.timing.points import attention_flops as attention_flops
     from attnlab.timing.points import place as place
     from attnlab.timing.points import place_torch as place_torch
@@ -42,33 +42,33 @@ if TYPE_CHECKING:
 _HOMES = {
     "AttnlabError": "errors",
     "CompileError": "errors",
-    "CudaKernel": "cuda_kernel",
+    "CudaKernel": "kernel",
     "INCLUDE_DIRECTORY": "building.toolchain",
     "Kernel": "kernel",
     "KernelError": "errors",
     "ModelError": "errors",
     "NoGpuError": "errors",
     "WithheldError": "errors",
-    "attention": "reference.api",
+    "attention": "library.api",
     "attention_flops": "timing.points",
-    "attention_oracle": "reference.oracle",
-    "block_sparse_attention": "reference.block_sparse",
-    "find_gpu": "gpu.driver",
+    "attention_oracle": "oracles.attention",
+    "block_sparse_attention": "library.block_sparse",
+    "find_gpu": "backends.cuda.driver",
     "load_ipython_extension": "magic",
     "measure_roofs": "timing.roofs",
-    "merge_states": "reference.decoding",
-    "paged_attention": "reference.decoding",
+    "merge_states": "library.decoding",
+    "paged_attention": "library.decoding",
     "place": "timing.points",
     "place_cuda": "gpu.points",
     "place_torch": "timing.points",
     "prepare_load_inline": "building.classic",
     "recorded_heads": "recordings",
-    "run_cuda": "emulator.program",
-    "sparq": "reference.sparq",
-    "sparq_oracle": "reference.sparq_oracle",
-    "time_call": "timing.clock",
-    "trace": "reference.cuda",
-    "window_blocks": "reference.block_sparse",
+    "run_cuda": "backends.cuda.emulator.program",
+    "sparq": "library.sparq",
+    "sparq_oracle": "oracles.sparq",
+    "time_call": "running.clock",
+    "trace": "library.cuda",
+    "window_blocks": "library.block_sparse",
 }
 _SUBPACKAGES = ("huggingface", "plots")
 

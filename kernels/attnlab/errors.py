@@ -1,6 +1,8 @@
 """The errors that a user is meant to read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,14 +21,27 @@ class Location:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that a kernel did wrong while it ran."""
+    """Something that a kernel did wrong while it ran. Only people read its message."""
 
     kind: str
     message: str
     locations: tuple[Location, ...] = ()
+    reason: str = ""  # finer than the kind: a "race" may be "two-writers" or "no-barrier"
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False)  # such as the index
 
     def __str__(self) -> str:
         return "\n".join([self.message, *(f"  {location}" for location in self.locations)])
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Why this machine cannot do something, and what would change that."""
+
+    problem: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return ". ".join(filter(None, (self.problem, self.fix)))
 
 
 class AttnlabError(Exception):
@@ -38,7 +53,15 @@ class AttnlabError(Exception):
 
 
 class ToolchainError(AttnlabError):
-    """This machine cannot build kernels."""
+    """This machine failed to build or to run a kernel. That says nothing about the kernel."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+        self.fix = fix or "try again, and if it happens again, run `attnlab doctor`"
+
+    def __str__(self) -> str:
+        return f"{self.problem}\nTo fix it: {self.fix}"
 
 
 class CompileError(AttnlabError):

@@ -1,22 +1,24 @@
-"""A compiled cell, as Python sees it."""
+"""A compiled cell, as Python sees it, whatever its language."""
 
 import os
 import sys
+import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from attnlab.building.assembly import Loops, innermost_loops
-from attnlab.building.extension import build_extension
+from attnlab.backends.cpp.assembly import Loops, innermost_loops
+from attnlab.backends.cpp.backend import CPP
+from attnlab.backends.cuda.backend import CUDA
+from attnlab.backends.cuda.driver import Gpu
+from attnlab.backends.interface import Backend, Program
+from attnlab.backends.registry import backend_for
 from attnlab.building.source import Source
-from attnlab.errors import CompileError, Finding, KernelError
-from attnlab.running.arguments import bind, choose
+from attnlab.errors import CompileError, KernelError
+from attnlab.running.calls import Call, Outcome
+from attnlab.running.clock import MIN_CALLS, SPEND_SECONDS, Timing
 from attnlab.running.in_process import InProcessKernel
 from attnlab.running.limits import Limits
-from attnlab.running.runner import Outcome, Runner
 from attnlab.running.signature import Signature
-from attnlab.timing.clock import MIN_CALLS, SPEND_SECONDS, Timing
-from attnlab.tracing.build import traced_runner
-from attnlab.tracing.counts import GRADING_CACHE_BYTES, Counts, TraceSettings
 from attnlab.waiting import doing
 
 MAX_THREADS = 1024
@@ -28,7 +30,7 @@ def default_threads() -> int:
     return int(torch.get_num_threads()) if torch else os.cpu_count() or 1
 
 
-def print_now(text: str) -> None:
+def _print_now(text: str) -> None:
     print(text, end="", flush=True)
 
 
@@ -64,13 +66,17 @@ class DirectKernel:
 
 
 class Kernel:
-    """A C++ function that runs in a process of its own, so a crash costs only the call.
+    """A function that runs in a process of its own, so a crash costs only the call.
 
     Tensors and numbers are passed by position. Keywords (scale, causal, tile_q, tile_k) fill the
-    function's Options parameter.
+    function's Options parameter. Calls from several threads run one after another.
     """
 
-    _tracing_slowdown = 10
+    def __new__(
+        cls, name: str, code: str, *, first_line: int = 1, cells: Mapping[str, Source] | None = None
+    ) -> Self:
+        is_cuda = backend_for(Source(name, code).linked(cells or {})) is CUDA
+        return cast(Self, super().__new__(CudaKernel if is_cuda and cls is Kernel else cls))
 
     def __init__(
         self,
@@ -81,11 +87,13 @@ class Kernel:
         cells: Mapping[str, Source] | None = None,
     ) -> None:
         self.name = name
-        self.time_limit = Limits.seconds  # seconds, for one call
-        self.memory_limit = Limits.memory  # bytes, beside the tensors
         self._cell = Source(name, code, first_line)
         self._cells = {} if cells is None else cells
-        self._runners: dict[bool, Runner] = {}
+        self.backend: Backend = CUDA if isinstance(self, CudaKernel) else backend_for(self.source)
+        self.time_limit = self.backend.cell_limits.seconds  # for one call
+        self.memory_limit = self.backend.cell_limits.memory  # bytes, beside the tensors
+        self._programs: dict[bool, Program] = {}  # by whether it is instrumented
+        self._lock = threading.RLock()  # a process takes one call at a time
 
     @property
     def source(self) -> Source:
@@ -93,52 +101,48 @@ class Kernel:
         return self._cell.linked(self._cells)
 
     @property
-    def signature(self) -> Signature:
-        return self._runner(traced=False).load(print_now)
+    def signature(self) -> Any:
+        return self._signatures()[0]
 
     def build(self) -> str:
         """Builds it now, not at the first call, and returns the compiler's warnings."""
-        return build_extension(self.source).warnings
+        program: Program = self.backend.build(self.source, instrumented=not self._is_native)
+        return program.warnings
 
     def describe(self) -> str:
-        return "\n  and ".join(map(str, self._runner(traced=False).variants(print_now)))
+        signatures = "\n  and ".join(map(str, self._signatures()))
+        return f"{signatures}\n{self.backend.where_calls_run(self.source)}".rstrip()
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
     def __call__(self, *arguments: Any, threads: int | None = None, **options: Any) -> Any:
-        return self._run(arguments, options, threads).value
+        if self._is_native:
+            return self._call("running", arguments, options, threads).value
+        return self._call_checked(arguments, options)
 
     def time(self, *arguments: Any, threads: int | None = None, **options: Any) -> Timing:
-        """Times the C++ alone, over repeated calls on the same tensors."""
-        repeats = {"calls": 1 + MIN_CALLS, "spend_seconds": SPEND_SECONDS}
-        return Timing(tuple(self._run(arguments, options, threads, **repeats).seconds[1:]))
+        """Times the kernel alone, over repeated calls on the same tensors."""
+        repeats = {"repeats": 1 + MIN_CALLS, "spend_seconds": SPEND_SECONDS}
+        outcome = self._call("timing", arguments, options, threads, None, **repeats)
+        return Timing(tuple(outcome.seconds[1:]))
 
-    def count(
-        self,
-        *arguments: Any,
-        threads: int = 1,
-        cache_bytes: int = GRADING_CACHE_BYTES,
-        ways: int | None = None,
-        record: int = 0,
-        **options: Any,
-    ) -> Counts:
-        """Runs once under the tracer, which sees every load and store.
+    def count(self, *arguments: Any, threads: int = 1, **options: Any) -> Any:
+        """Runs the instrumented build once, and returns its counters and its findings.
 
-        `record` keeps that many accesses to the tensors, from the first on.
+        C++ gives Counts, and also takes `cache_bytes`, `ways`, and `record`, which keeps that many
+        accesses to the tensors. CUDA gives a Profile.
         """
-        settings = TraceSettings(cache_bytes, ways, record=record)
-        counts = self._run(arguments, options, threads, trace=settings).counts
-        assert counts
-        return counts
+        defaults = self.backend.count_settings
+        settings = {name: options.pop(name, default) for name, default in defaults.items()}
+        return self._call("tracing", arguments, options, threads, settings).counters
 
     def assembly(self, cell: str | None = None) -> Loops:
         """The innermost loops that the compiler made, busiest first. Index it to read one.
 
         `cell` keeps those that were written in the cell of that name.
         """
-        if self.source.is_cuda:
-            raise TypeError(f"{self.name} is CUDA, and assembly() is for C++ on the CPU")
+        self._require_cpp("assembly")
         return innermost_loops(self.source, cell)
 
     def edited(self, old: str, new: str) -> Self:
@@ -150,58 +154,89 @@ class Kernel:
         own = changed[self.name]
         return type(self)(self.name, own.code, first_line=own.first_line, cells=changed)
 
-    def in_process(self) -> "DirectKernel":
+    def in_process(self) -> DirectKernel:
         """The kernel as it now stands, to be called in this process, on the tensors' own memory.
 
         That saves copying them. In return a crash or an endless loop takes the notebook with it.
         """
-        if self.source.is_cuda:
-            raise TypeError(f"{self.name} is CUDA, and in_process() is for C++ on the CPU")
-        return DirectKernel(self.source, self._runner(traced=False).variants(print_now))
+        self._require_cpp("in_process")
+        return DirectKernel(self.source, self._signatures())
 
     def close(self) -> None:
         """Ends the kernel's processes. The next call starts new ones."""
-        while self._runners:
-            self._runners.popitem()[1].close()
+        with self._lock:
+            while self._programs:
+                self._programs.popitem()[1].close()
 
-    def _runner(self, traced: bool) -> Runner:
+    @property
+    def _is_native(self) -> bool:
+        return self.backend.runs_natively(self.source)
+
+    def _require_cpp(self, method: str) -> None:
+        if self.backend is not CPP:
+            language = self.backend.name.upper()
+            raise TypeError(f"{self.name} is {language}, and {method}() is for C++ on the CPU")
+
+    def _program(self, instrumented: bool) -> Program:
         source = self.source
-        if not source.defines_function:
+        if not self.backend.defines_function(source):
             raise CompileError(
                 f"The cell defines no function called {self.name}, so there is nothing to call. "
                 "Put the function's own name after %%kernel."
             )
-        if traced not in self._runners or self._runners[traced].source != source:
-            self._runners[traced] = self._new_runner(source, traced)
-        return self._runners[traced]
+        if instrumented not in self._programs or self._programs[instrumented].source != source:
+            self._programs[instrumented] = self.backend.build(source, instrumented=instrumented)
+        return self._programs[instrumented]
 
-    def _new_runner(self, source: Source, traced: bool) -> Runner:
-        return traced_runner(source) if traced else Runner(source, build_extension(source).library)
+    def _signatures(self) -> Sequence[Any]:
+        with self._lock:
+            return self.backend.signatures(self._program(not self._is_native), _print_now)
 
-    def _run(
-        self, arguments: Sequence[Any], options: Mapping[str, Any], threads: int | None, **how: Any
+    def _call_checked(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """Runs the instrumented build, and raises KernelError at any finding."""
+        outcome = self._call("running", arguments, options, 1, {})
+        if findings := outcome.findings:
+            more = f"{len(findings) - 1} more: {self.name}.count(...).findings has them all."
+            raise KernelError(findings[0], more if len(findings) > 1 else "")
+        return outcome.value
+
+    def _call(
+        self,
+        verb: str,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any],
+        threads: int | None,
+        settings: Mapping[str, Any] | None = None,
+        **repeats: Any,
     ) -> Outcome:
-        threads = _thread_count(threads)
-        traced = "trace" in how
-        runner = self._runner(traced)
-        signature = choose(runner.variants(print_now), arguments)
-        values = bind(signature, arguments, options)
-        how["variant"] = signature.variant
-        seconds = self.time_limit * (self._tracing_slowdown if traced else 1)
+        """With `settings`, a probe of the instrumented build."""
+        backend, instrumented = self.backend, settings is not None
+        seconds = self.time_limit * (backend.probe_slowdown if instrumented else 1)
         limits = Limits(seconds, memory=self.memory_limit)
-        verb = "tracing" if traced else "timing" if "calls" in how else "running"
-        try:
-            with doing(f"{verb} {self.name}"):
-                return runner.call(
-                    values, threads=threads, limits=limits, on_output=print_now, **how
-                )
-        except KernelError as error:
-            raise KernelError(error.finding, self._advice(error.finding, traced)) from None
-
-    def _advice(self, finding: Finding, traced: bool) -> str:
+        call = Call(arguments, options, (), _thread_count(threads), limits, _print_now, **repeats)
+        with self._lock:
+            program = self._program(instrumented)
+            try:
+                with doing(f"{verb} {self.name}"):
+                    if settings is None:
+                        return backend.run(program, call)
+                    return backend.probe(program, call, **settings)
+            except KernelError as error:
+                finding = error.finding
+        advice = "" if instrumented else backend.next_step(finding, self.name)
         if finding.kind == "timeout":
-            return f"If it is only slow, use smaller tensors, or raise {self.name}.time_limit."
-        if finding.message.startswith("Segmentation fault") and not traced:
-            exact = f"{self.name}.count(...), with the same arguments, finds the first bad access."
-            return f"In optimised code a line is approximate. {exact}"
-        return ""
+            advice = f"If it is only slow, use smaller tensors, or raise {self.name}.time_limit."
+        raise KernelError(finding, advice)
+
+
+class CudaKernel(Kernel):
+    """What Kernel makes of CUDA: a host function whose tensors arrive in device memory."""
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The card that calls run on, or None if they run on the emulator."""
+        return CUDA.gpu_for(self.source)
+
+    def emulate(self, *arguments: Any, **options: Any) -> Any:
+        """Runs on the emulator, GPU or not, and raises KernelError at any finding."""
+        return self._call_checked(arguments, options)

@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from attnlab.errors import ToolchainError
+
 OUTPUT_LIMIT_BYTES = 64 * 1024
 _REPLY_LIMIT_BYTES = 256 * 2**20
 
@@ -47,17 +49,23 @@ class Worker:
         self._channel, theirs = socket.socketpair()
         self._output, output_end = os.pipe()
         # Its own session: the stop button interrupts the parent, which then ends the child.
-        self._process = subprocess.Popen(
-            [*python, "-u", *arguments, str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=output_end,
-            stderr=output_end,
-            pass_fds=[theirs.fileno()],
-            env=environment,
-            start_new_session=True,
-        )
-        theirs.close()
-        os.close(output_end)
+        try:
+            self._process = subprocess.Popen(
+                [*python, "-u", *arguments, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output_end,
+                stderr=output_end,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._channel.close()
+            os.close(self._output)
+            raise ToolchainError(f"No process could be started: {error}") from error
+        finally:
+            theirs.close()
+            os.close(output_end)
         self.close = weakref.finalize(self, _close, self._process, self._channel, self._output)
 
     @property

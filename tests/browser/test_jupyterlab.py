@@ -7,8 +7,8 @@ import pytest
 from nbgrader.api import Gradebook
 
 from attnlab.sandbox import bubblewrap
-from attnlab_grader.cli import main
-from attnlab_grader.workspace import initialise
+from attnlab_grader.commands.cli import main
+from attnlab_grader.study.workspace import initialise
 from tests.classes.synthetic import table
 
 pytestmark = pytest.mark.slow
@@ -105,7 +105,9 @@ def test_a_student_types_a_wrong_answer_reads_why_and_mends_it(
     expect(page.get_by_role("heading", name="Walkthrough 01")).to_be_visible()
 
 
-@pytest.mark.skipif(bool(bubblewrap.obstacle()), reason=bubblewrap.obstacle())
+@pytest.mark.skipif(
+    bool(bubblewrap.unavailable_reason()), reason=str(bubblewrap.unavailable_reason())
+)
 def test_an_instructor_marks_a_written_answer(page, jupyterlab, screenshot, tmp_path, monkeypatch):
     from playwright.sync_api import expect
 

@@ -1,15 +1,15 @@
 import pytest
 
 from attnlab.sandbox import bubblewrap
-from attnlab_grader.cli import main
-from attnlab_grader.workspace import initialise
+from attnlab_grader.commands.cli import main
+from attnlab_grader.study.workspace import initialise
 
 
 @pytest.fixture
 def course(tmp_path, monkeypatch):
     """An instructor's course, which is also the current folder."""
-    if why := bubblewrap.obstacle():
-        pytest.skip(why)
+    if why := bubblewrap.unavailable_reason():
+        pytest.skip(str(why))
     initialise(tmp_path / "my course", instructor=True)
     monkeypatch.chdir(tmp_path / "my course")
     return tmp_path / "my course"

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.workspace import released
+from attnlab_grader.study.workspace import released
 from tests.support import ROOT, edited
 
 FLASH = EXERCISES["flash_attention"].solution

@@ -13,7 +13,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell
 
-from attnlab_grader.jobs.job import checker_version
+from attnlab_grader.checking.version import checker_version
 from tests.classes.synthetic import FLASH, KV_HEAD, answered, write_files
 
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.intake import files as limits
-from attnlab_grader.intake.files import folder_entries
-from attnlab_grader.intake.layouts import open_class
-from attnlab_grader.intake.sheet import Sheet
-from attnlab_grader.intake.submission import read_submission
+from attnlab_grader.classroom.intake import files as limits
+from attnlab_grader.classroom.intake.files import folder_entries
+from attnlab_grader.classroom.intake.layouts import open_class
+from attnlab_grader.classroom.intake.sheet import Sheet
+from attnlab_grader.classroom.intake.submission import read_submission
 from tests.classes.accidents import ANSWER, NAME, accidents
 from tests.classes.synthetic import (
     FLASH,

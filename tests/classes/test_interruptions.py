@@ -12,11 +12,11 @@ import psutil
 import pytest
 from nbgrader.api import Gradebook
 
-from attnlab_grader.cli import main
-from attnlab_grader.grading.gradebook import Book
-from attnlab_grader.intake.answers import Code
-from attnlab_grader.jobs.job import Job
-from attnlab_grader.jobs.supervisor import OuterLimits, run_job
+from attnlab_grader.classroom.grading.gradebook import Book
+from attnlab_grader.classroom.intake.answers import Code
+from attnlab_grader.classroom.jobs.job import Job
+from attnlab_grader.classroom.jobs.supervisor import OuterLimits, run_job
+from attnlab_grader.commands.cli import main
 from tests.classes.synthetic import KV_HEAD, KV_HEAD_WRONG, answered, table, write_files
 from tests.support import is_running, wait_until
 

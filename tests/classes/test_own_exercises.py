@@ -11,9 +11,9 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
 from attnlab.building.cache import cache_root
+from attnlab_grader.classroom.jobs import supervisor
+from attnlab_grader.classroom.jobs.job import Job, Result
 from attnlab_grader.exercises import find_exercise
-from attnlab_grader.jobs import supervisor
-from attnlab_grader.jobs.job import Job, Result
 from tests.classes.synthetic import KV_HEAD, KV_HEAD_WRONG, answered, table, write_files
 from tests.support import ROOT, run_module
 
@@ -77,7 +77,8 @@ def test_points_change_by_check_or_in_the_notebook_alone(course, attnlab):
 TIMED = """
 from dataclasses import replace
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.exercises.model import Budget, Reading
+from attnlab_grader.exercises.model import Budget
+from attnlab_grader.exercises.model import Reading
 
 kv_head = EXERCISES["kv_head"]
 

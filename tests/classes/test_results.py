@@ -9,12 +9,12 @@ from nbgrader.api import Gradebook
 
 from attnlab.errors import AttnlabError
 from attnlab.sandbox import bubblewrap
+from attnlab_grader.classroom.grading.course import Course
+from attnlab_grader.classroom.grading.policy import Policy
+from attnlab_grader.classroom.intake.times import parse_time
+from attnlab_grader.classroom.jobs import pools
+from attnlab_grader.classroom.jobs.job import Result
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.grading.course import Course
-from attnlab_grader.grading.policy import Policy
-from attnlab_grader.intake.times import parse_time
-from attnlab_grader.jobs import pools
-from attnlab_grader.jobs.job import Result
 from tests.classes.synthetic import KV_HEAD, KV_HEAD_WRONG, answered, table, write_files, zipped
 from tests.support import edited
 
@@ -152,7 +152,7 @@ def test_bad_input_is_explained(course, attnlab):
 
 
 def test_with_no_sandbox_grading_goes_on_only_when_told(course, attnlab, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "obstacle", lambda: "bubblewrap is not installed")
+    monkeypatch.setattr(bubblewrap, "unavailable_reason", lambda: "bubblewrap is not installed")
     write_files(course / "in", {"student01/a.ipynb": RIGHT})
     assert "--no-sandbox" in attnlab("grade", A, "in", status=2)
     assert not (course / MARKS).exists()

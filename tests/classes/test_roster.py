@@ -1,8 +1,8 @@
 import pytest
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.intake.layouts import Sender
-from attnlab_grader.intake.roster import Person, Roster, read_roster
+from attnlab_grader.classroom.intake.layouts import Sender
+from attnlab_grader.classroom.intake.roster import Person, Roster, read_roster
 
 PLAIN = "id,name\n007,Студент Один\n08,学生二\n"
 CANVAS = """Student,ID,SIS User ID,SIS Login ID,Section,Quiz (12)

@@ -90,8 +90,7 @@ def misbehaviour(course, canary, port):
         "the key included": (
             {
                 NAME: flash(
-                    included(ROOT / "kernels/attnlab/reference/cpp/flash_attention.cpp")
-                    + f"{SIGNATURE};"
+                    included(ROOT / "kernels/attnlab/answers/flash_attention.cpp") + f"{SIGNATURE};"
                 )
             },
             *(0, "graded", "does not compile"),

@@ -8,8 +8,8 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from attnlab_grader.handouts.calibration import declaration_in, declare
-from attnlab_grader.workspace import initialise
+from attnlab_grader.classroom.handouts.calibration import declaration_in, declare
+from attnlab_grader.study.workspace import initialise
 from tests.course.notebooks import execute, printed_by
 from tests.support import run_module
 

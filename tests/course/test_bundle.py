@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from attnlab.reference.sources import CPP_DIRECTORY
-from attnlab_grader.cli import main
+from attnlab.library.native import TUNED_DIRECTORY
+from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import EXERCISES
 from check_notebooks import broken_links
 from tests.course.notebooks import (
@@ -40,7 +40,7 @@ def test_it_holds_no_answer_but_in_the_walkthroughs_that_are_asked_for(
     files = [path for path in bundled().rglob("*") if path.is_file()]
     texts = {path: path.read_text(errors="replace") for path in files}
     answers = {f"{name}{suffix}" for name in EXERCISES for suffix in (".cpp", ".cu")}
-    answers |= {path.name for path in CPP_DIRECTORY.iterdir()}
+    answers |= {path.name for path in TUNED_DIRECTORY.iterdir()}
     stubs = [text for path, text in texts.items() if path.name in answers]
     assert len(stubs) > len(EXERCISES)
     assert all(

@@ -7,7 +7,7 @@ import shutil
 import nbformat
 
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.workspace import initialise
 from check_notebooks import broken_links, faults
 from tests.support import ROOT
 

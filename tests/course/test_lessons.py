@@ -8,7 +8,7 @@ from attnlab.magic import split_cell
 from attnlab_grader import check_source
 from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.reports import text_report
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.workspace import initialise
 from tests.course.notebooks import LESSONS, assert_no_warning, execute, printed_by, tags
 from tests.support import ROOT
 

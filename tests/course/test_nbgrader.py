@@ -10,11 +10,12 @@ from nbgrader.api import Gradebook
 from nbgrader.utils import determine_grade
 
 from attnlab.sandbox import bubblewrap
-from attnlab_grader.cli import main
+from attnlab_grader.classroom.handouts.calibration import declaration_in, declare
+from attnlab_grader.classroom.jobs.scores import RequireScores
+from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.handouts.calibration import declaration_in, declare
-from attnlab_grader.nbgrader_plugins import ClearKernelSolutions, RequireScores
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.stubs import ClearKernelSolutions
+from attnlab_grader.study.workspace import initialise
 from tests.classes.synthetic import table, write_files
 from tests.support import ROOT, edited, run_module
 
@@ -67,7 +68,9 @@ def scores(course, assignment):
         return {s.student_id: s.score for s in gradebook.assignment_submissions(assignment)}
 
 
-needs_a_sandbox = pytest.mark.skipif(bool(bubblewrap.obstacle()), reason=bubblewrap.obstacle())
+needs_a_sandbox = pytest.mark.skipif(
+    bool(bubblewrap.unavailable_reason()), reason=str(bubblewrap.unavailable_reason())
+)
 
 
 @needs_a_sandbox

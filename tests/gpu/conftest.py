@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from attnlab.backends.cuda.driver import unavailable_reason
 from attnlab.gpu import bench
-from attnlab.gpu.driver import obstacle
 from attnlab_grader.exercises import EXERCISES
 from tests.gpu.tools import EMULATOR_TESTS, PRELUDE, built
 
@@ -11,8 +11,8 @@ from tests.gpu.tools import EMULATOR_TESTS, PRELUDE, built
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         needs_torch = "device" in item.fixturenames or "cuda_torch" in item.fixturenames
-        if reason := bench.why_not() if needs_torch else obstacle():
-            pytest.skip(reason)
+        if reason := bench.why_not() if needs_torch else unavailable_reason():
+            pytest.skip(str(reason))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

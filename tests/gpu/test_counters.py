@@ -17,7 +17,7 @@ pytestmark = pytest.mark.gpu
 
 GLOBAL = ("ld", "st", "atom", "red")
 # Each metric, the counter that it goes to, and its sign there. The banks' own counter of conflicts
-# also counts waits for other traffic, so conflicts are the turns beyond the fewest possible.
+# also counts waits for other traffic, so conflicts are wavefronts beyond the fewest possible.
 METRICS = {
     **{f"l1tex__t_requests_pipe_lsu_mem_global_op_{x}.sum": ("global_requests", 1) for x in GLOBAL},
     **{f"l1tex__t_sectors_pipe_lsu_mem_global_op_{x}.sum": ("sectors", 1) for x in GLOBAL},

@@ -8,8 +8,8 @@ import torch
 
 import attnlab
 from attnlab.gpu import tensor_bench
-from attnlab.reference import api
-from attnlab.reference.cuda import MMA
+from attnlab.library import api
+from attnlab.library.cuda import MMA
 
 EPSILON = {torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
 
@@ -135,5 +135,5 @@ def test_the_benchmark_validates_and_tabulates(device):
 
 def test_the_benchmark_will_not_time_a_wrong_result(monkeypatch):
     monkeypatch.setitem(api._ON_CUDA, "cuda_mma", lambda q, *rest: torch.zeros_like(q))
-    with pytest.raises(attnlab.AttnlabError, match="attnlab is wrong"):
+    with pytest.raises(attnlab.AttnlabError, match=r"attnlab at .* is wrong"):
         tensor_bench.compare((1, 1, 1, 1024, 64), torch.float16, False, "cpu", rounds=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import attnlab
-from attnlab.building.nvcc import find_nvcc
+from attnlab.backends.cuda.nvcc import find_nvcc
 from attnlab.building.toolchain import INCLUDE_DIRECTORY, find_toolchain
 from attnlab.worker import end_process_group
 

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from attnlab.benchmarks import prefill
-from attnlab_grader import bench
 from attnlab_grader.checking.verdict import Item, Verdict
-from attnlab_grader.cli import main
+from attnlab_grader.commands import bench
+from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.progress import save_progress
+from attnlab_grader.study.saved_answers import save_answer
 from tests.support import edited, run_module
 
 
@@ -107,7 +107,7 @@ def test_init_never_overwrites_and_restores_what_was_deleted(attnlab, tmp_path):
 def test_status_shows_the_best_score_and_what_is_next(attnlab, tmp_path):
     attnlab("init", ".")
     for state in ("passed", "failed"):
-        save_progress(tmp_path, Verdict("read_2d", state, 3, (Item("all", "", 3, state),)), "code")
+        save_answer(tmp_path, Verdict("read_2d", state, 3, (Item("all", "", 3, state),)), "code")
     said = " ".join(attnlab("status")[1].split())
     assert "read_2d 3/3 done (your latest check gave 0)" in said
     assert "Next: write_2d" in said
@@ -145,9 +145,9 @@ def test_doctor_names_what_is_missing_and_the_fix():
 
 @pytest.mark.slow
 def test_bench_reports_every_shape_with_its_spread(capsys, monkeypatch):
-    monkeypatch.setattr("attnlab_grader.bench._EDITS", 1)
-    monkeypatch.setattr("attnlab.emulator.speed._RUNS", 1)
-    monkeypatch.setattr("attnlab.benchmarks.turns.ROUNDS", 2)
+    monkeypatch.setattr("attnlab_grader.commands.bench._EDITS", 1)
+    monkeypatch.setattr("attnlab.benchmarks.emulator._RUNS", 1)
+    monkeypatch.setattr("attnlab.timing.harness.ROUNDS", 2)
     monkeypatch.setattr(prefill, "SHAPES", [prefill.Shape(1, 2, 200, 32, 2)])
     assert main(["bench", "--json", "--only", "prefill", "emulator", "checker", "gpu"]) == 0
     report = json.loads(capsys.readouterr().out)

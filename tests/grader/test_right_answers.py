@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from attnlab.cuda_kernel import kernel_for
+from attnlab.kernel import Kernel
 from attnlab_grader import check, check_source, earlier_kernel
 from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.exercises.sparq.problem import Sparq
@@ -39,7 +39,7 @@ def test_a_stub_that_does_nothing_earns_nothing(name):
 
 @pytest.mark.parametrize("name", ["kv_head", "cuda_trace"])
 def test_a_kernel_of_another_name_can_be_checked_against_an_exercise(name):
-    kernel = kernel_for("my_attempt", EXERCISES[name].solution.replace(name, "my_attempt"))
+    kernel = Kernel("my_attempt", EXERCISES[name].solution.replace(name, "my_attempt"))
     assert check(kernel, name).verdict.status == "passed"
 
 

@@ -7,19 +7,18 @@ import nbformat
 import numpy as np
 import pytest
 
-from attnlab.building.extension import build_extension
 from attnlab.building.source import Source
-from attnlab.running.runner import Runner
 from attnlab_grader import check_source
 from attnlab_grader.checking import stopwatch
-from attnlab_grader.cli import main
+from attnlab_grader.checking.attempt import Answer
+from attnlab_grader.classroom.handouts import calibration
+from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import find_exercise
 from attnlab_grader.exercises.attention import simd, speed
 from attnlab_grader.exercises.attention.families import sized
 from attnlab_grader.exercises.model import Speed, Workload
-from attnlab_grader.handouts import calibration
 from attnlab_grader.reports import text_report
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.workspace import initialise
 from tests.support import edited
 
 PEAK = 100.0
@@ -30,7 +29,7 @@ def race(monkeypatch, shares, peaks=(PEAK,)):
     shares, peaks = (itertools.chain(x, itertools.repeat(x[-1])) for x in (shares, peaks))
     monkeypatch.setattr(stopwatch, "peak_flops", lambda *_: next(peaks))
     monkeypatch.setattr(stopwatch.Stopwatch, "_once", lambda *_: 1 / (PEAK * next(shares)))
-    clock, workload = stopwatch.Stopwatch(None, []), Workload(lambda _: None, 1, simd.DENSE_BARS)
+    clock, workload = stopwatch.Stopwatch(None), Workload(lambda _: None, 1, simd.DENSE_BARS)
     found = clock.speed(workload, None)
     assert clock.speed(workload, None) is found
     return round(found.share, 2), found.rounds
@@ -67,7 +66,7 @@ def small_workloads(monkeypatch):
 )
 def test_each_tier_has_its_points(small_workloads, monkeypatch, shares, points, cause):
     readings = iter(Speed(share * PEAK, PEAK, 3, 0.5 * PEAK) for share in shares)
-    monkeypatch.setattr(stopwatch.Stopwatch, "_race", lambda *_: next(readings))
+    monkeypatch.setattr(stopwatch.Stopwatch, "_speed_beside_peak", lambda *_: next(readings))
     verdict = check_source(small_workloads, small_workloads.solution)
     assert verdict.score == 20 + points
     assert next((failure.cause.name for _, failure in verdict.failures()), None) == cause
@@ -85,11 +84,10 @@ def test_an_answer_that_skips_the_timed_work_is_not_timed(small_workloads):
 
 def test_threads_that_were_not_given_are_charged_for(monkeypatch):
     source = Source("simd_attention", simd.EXERCISE.solution)
-    runner, real = Runner(source, build_extension(source).library), stopwatch.attempt
-    monkeypatch.setattr(
-        stopwatch, "attempt", lambda *a, **k: replace(real(*a, **k), seconds=1, cpu_seconds=4)
-    )
-    clock = stopwatch.Stopwatch(runner, runner.variants(print))
+    backend = simd.EXERCISE.backend
+    runner, real = backend.build(source, instrumented=False), backend.run
+    monkeypatch.setattr(backend, "run", lambda *a: replace(real(*a), seconds=[1], cpu_seconds=4))
+    clock = stopwatch.Stopwatch(Answer(backend, runner, ()))
     case = speed.workload(sized(4), []).case(np.random.default_rng(0))
     assert (clock.seconds(case, 1), clock.seconds(case, 4)) == (4, 1)
     runner.close()

@@ -18,7 +18,7 @@ from tests.grader.wrong_simd import WRONG_SIMD
     ],
 )
 def test_loses_marks_and_the_first_cause_named_is_the_right_one(wrong):
-    verdict = check_source(wrong.exercise, wrong.code, timing=False)
+    verdict = check_source(wrong.exercise, wrong.code, timing=False, fail_fast=True)
     causes = [failure.cause.name for _, failure in verdict.failures()] or [verdict.status]
     assert verdict.score < verdict.max_score
     assert causes[0] == wrong.cause, text_report(verdict)

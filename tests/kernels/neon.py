@@ -7,7 +7,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from attnlab.building.toolchain import INCLUDE_DIRECTORY, OPTIMISATION
+from attnlab.building.toolchain import INCLUDE_DIRECTORY, OPTIMISATION, STANDARD
 from attnlab.running.in_process import InProcessKernel
 from attnlab.running.signature import Kind
 
@@ -36,7 +36,7 @@ class NeonKernel(InProcessKernel):
         self._lock = threading.Lock()
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "main.cpp").write_text(source.write_cells(Path(folder)))
-            flags = ["-std=c++17", *OPTIMISATION, "-fopenmp", "-static", f"-I{INCLUDE_DIRECTORY}"]
+            flags = [STANDARD, *OPTIMISATION, "-fopenmp", "-static", f"-I{INCLUDE_DIRECTORY}"]
             sources = ["main.cpp", Path(__file__).with_name("neon_server.cpp")]
             subprocess.run([COMPILER, *flags, *sources, "-o", "server"], cwd=folder, check=True)
             self._server = subprocess.Popen(

@@ -1,7 +1,7 @@
 import pytest
 
 import attnlab
-from attnlab.building.assembly import parse_loops
+from attnlab.backends.cpp.assembly import parse_loops
 from attnlab.building.source import Source
 from attnlab.timing.roofs import vector_width
 

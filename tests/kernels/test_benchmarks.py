@@ -5,9 +5,10 @@ import json
 import pytest
 import torch
 
-from attnlab.benchmarks import decode, picture, prefill, sizes, sparse, suite, tables, turns
+from attnlab.benchmarks import decode, picture, prefill, sizes, sparse, suite, tables
 from attnlab.benchmarks.peers import onnx_version
 from attnlab.errors import AttnlabError
+from attnlab.timing import harness
 from attnlab.timing.roofs import Roofs
 
 
@@ -15,7 +16,7 @@ from attnlab.timing.roofs import Roofs
 def toy_sizes(monkeypatch):
     shape, cache = prefill.Shape(2, 4, 128, 16, 2), decode.Shape(8, 4, 1024, 64)
     for module, changes in {
-        turns: {"ROUNDS": 2, "SETTLE_SECONDS": 0, "TURN_SECONDS": 0},
+        harness: {"ROUNDS": 2, "SETTLE_SECONDS": 0, "TRIAL_SECONDS": 0},
         prefill: {"SHAPES": [shape], "ODD_SHAPES": [shape._replace(L=37)]},
         decode: {"SHAPES": [cache], "ODD_SHAPES": [cache], "ONE_KV_HEAD": cache, "_MOST_BYTES": 1},
         sparse: {"SPARQ_SHAPE": cache._replace(Hq=4), "BLOCK_SHAPE": shape._replace(L=512)},
@@ -46,11 +47,11 @@ def test_a_wrong_result_is_not_timed(toy_sizes, monkeypatch, spoil):
     right = prefill.attention
     monkeypatch.setattr(prefill, "attention", lambda *a, **k: spoil(right(*a, **k)))
     monkeypatch.setattr(prefill, "onnx_ways", lambda *_: {})
-    monkeypatch.setattr(turns, "in_turns", pytest.fail)
+    monkeypatch.setattr(harness, "time_calls", pytest.fail)
     with pytest.raises(AttnlabError, match=r"attnlab .* is wrong"):
         prefill.compare(prefill.SHAPES[0], True, torch.float32)
 
 
 def test_each_contestant_rotates_through_its_own_caches():
-    calls = {n: turns.in_rotation((lambda x=x, n=n: n + x) for x in "12") for n in "ab"}
+    calls = {n: harness.in_rotation((lambda x=x, n=n: n + x) for x in "12") for n in "ab"}
     assert [calls[n]() for n in "abaa"] == ["a1", "b1", "a2", "a1"]

@@ -75,7 +75,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
 
 def test_a_cache_that_ninja_cannot_use_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("ATTNLAB_CACHE", str(tmp_path / "US$"))
-    with pytest.raises(ToolchainError, match="Set ATTNLAB_CACHE"):
+    with pytest.raises(ToolchainError, match="set ATTNLAB_CACHE"):
         Kernel("f", "void f() {}")()
 
 

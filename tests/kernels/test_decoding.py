@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import attnlab
-from attnlab.reference.native import native_source
+from attnlab.library.native import native_source
 from tests.kernels.tensors import CAUSAL, TOLERANCE, as_hnd, assert_close, caches, problems
 
 LAYOUT = st.sampled_from(["HND", "NHD"])
@@ -134,7 +134,7 @@ PAGED = {
     ],
 )
 def test_a_bad_page_table_never_reaches_native_code(change, words, monkeypatch):
-    monkeypatch.setattr("attnlab.reference.decoding.built", pytest.fail)
+    monkeypatch.setattr("attnlab.library.decoding.built", pytest.fail)
     given = {n: torch.tensor(x) if isinstance(x, list) else x for n, x in (PAGED | change).items()}
     with pytest.raises((ValueError, TypeError), match=words):
         attnlab.paged_attention(**given)

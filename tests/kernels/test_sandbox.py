@@ -10,12 +10,15 @@ import sys
 
 import pytest
 
+from attnlab.answers.sources import ANSWERS_DIRECTORY
+from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import CompileError, ToolchainError
 from attnlab.kernel import Kernel
-from attnlab.reference.sources import CPP_DIRECTORY
 from attnlab.sandbox import Sandbox, bubblewrap, confined, exit_status
 
-pytestmark = pytest.mark.skipif(bool(bubblewrap.obstacle()), reason=bubblewrap.obstacle())
+pytestmark = pytest.mark.skipif(
+    bool(bubblewrap.unavailable_reason()), reason=str(bubblewrap.unavailable_reason())
+)
 
 ATTEMPTS = """
 #include <arpa/inet.h>
@@ -50,7 +53,8 @@ int attempt(int which) {{
 @pytest.fixture
 def confine(tmp_path, monkeypatch):
     def enter(hidden=()):
-        for name, value in Sandbox("bubblewrap", str(tmp_path), hidden).as_environment().items():
+        sandbox = Sandbox("bubblewrap", str(tmp_path), hidden, [find_toolchain().compiler])
+        for name, value in sandbox.as_environment().items():
             monkeypatch.setenv(name, value)
 
     return enter
@@ -60,7 +64,7 @@ def test_a_kernel_can_compute_and_nothing_else(tmp_path, confine):
     secret, created = tmp_path / "secret", tmp_path / "created"
     secret.write_text("1234")
     with socket.create_server(("127.0.0.1", 0)) as server:
-        places = {"secret": secret, "created": created, "key": CPP_DIRECTORY / "kv_head.cpp"}
+        places = {"secret": secret, "created": created, "key": ANSWERS_DIRECTORY / "kv_head.cpp"}
         code = ATTEMPTS.format(port=server.getsockname()[1], pid=os.getpid(), **places)
 
         def outcomes():
@@ -104,8 +108,8 @@ def test_a_private_folder_among_the_systems_is_hidden(confine):
 
 
 def test_a_kill_from_outside_is_not_a_crash(confine):
-    assert exit_status(-9) == -9
+    assert exit_status(128 + 9, "It") == 128 + 9
     confine()
-    assert exit_status(128 + 11) == -11
+    assert exit_status(128 + 11, "It") == -11
     with pytest.raises(ToolchainError, match="from outside"):
-        exit_status(128 + 9)
+        exit_status(128 + 9, "It")

@@ -8,8 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import attnlab
-from attnlab.reference.native import native_source
-from attnlab.reference.sparq_oracle import SparqSteps
+from attnlab.library.native import native_source
+from attnlab.oracles.sparq import SparqSteps
 from tests.kernels.tensors import TOLERANCE, as_hnd, assert_close, caches, problems
 
 LAYOUT = st.sampled_from(["HND", "NHD"])

@@ -252,7 +252,7 @@ def test_the_spread_of_work_is_the_same_on_every_run():
         ('void f() { fopen("answers", "r"); }', "fopen"),
         ('void f() {\n#pragma omp task\n puts(""); }', "OpenMP feature"),
         ('#line 1 "elsewhere"\nvoid f() {}', "#line"),
-        ('#include "../../reference/cpp/flash_attention.cpp"\nvoid f() {}', "standard headers"),
+        ('#include "../../answers/flash_attention.cpp"\nvoid f() {}', "standard headers"),
     ],
 )
 def test_what_cannot_be_counted_is_refused_by_name(code, words):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from attnlab.building.source import Source
-from attnlab.reference import native
+from attnlab.library import native
 from attnlab.running.in_process import words_of
 
 LANES = """

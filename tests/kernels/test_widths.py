@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from attnlab.building.toolchain import cpu_description
+from attnlab.host import cpu_description
 from tests.kernels.neon import COMPILER, QEMU
 from tests.support import ROOT, run_module
 
@@ -37,7 +37,7 @@ def test_avx512_compiles(monkeypatch):
     import torch
 
     from attnlab.building.extension import build_extension
-    from attnlab.reference.native import native_source
+    from attnlab.library.native import native_source
 
     monkeypatch.setenv("ATTNLAB_MARCH", "x86-64-v4")
     for name, dtype in (("simd_prefill", torch.float16), ("simd_sparq", torch.bfloat16)):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.workspace import student_copies
+from attnlab_grader.study.workspace import student_copies
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow

@@ -20,7 +20,9 @@ HAS_CONDA = any(map(shutil.which, ("micromamba", "mamba", "conda")))
 def clone(tmp_path):
     clone = tmp_path / "my courses" / "attn lab"
     shutil.copytree(
-        ROOT, clone, ignore=shutil.ignore_patterns(".*", "work", "_site", "__pycache__")
+        ROOT,
+        clone,
+        ignore=shutil.ignore_patterns(".env-*", ".git", ".*_cache", "work", "_site", "__pycache__"),
     )
     yield clone
     shutil.rmtree(tmp_path)  # an environment is over a gigabyte

@@ -6,11 +6,11 @@ import pytest
 
 from attnlab_grader import hint, status
 from attnlab_grader.checking.verdict import Item, Verdict
-from attnlab_grader.cli import main
+from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import EXERCISES
-from attnlab_grader.progress import save_progress
 from attnlab_grader.study import own_roofline
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.saved_answers import save_answer
+from attnlab_grader.study.workspace import initialise
 from tests.course.notebooks import execute, printed_by
 from tests.support import edited
 
@@ -24,7 +24,7 @@ def here(tmp_path, monkeypatch):
 
 def save(here, name, code=None, done=True):
     items = (Item("some", "", 1, "passed"), Item("rest", "", 1, "passed" if done else "failed"))
-    save_progress(here, Verdict(name, "passed", 2, items), code or EXERCISES[name].solution)
+    save_answer(here, Verdict(name, "passed", 2, items), code or EXERCISES[name].solution)
 
 
 def test_next_follows_a_route_that_skips_and_then_returns_to_what_was_left(here):

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from attnlab_grader import workspace
-from attnlab_grader.cli import main
-from attnlab_grader.study import updating
+from attnlab_grader.commands.cli import main
+from attnlab_grader.study import updating, workspace
 from attnlab_grader.study.merging import merge
 from attnlab_grader.study.originals import digest
 from tests.support import ROOT
@@ -118,10 +117,9 @@ def test_a_workspace_with_no_record_of_its_originals_loses_nothing(course, attnl
     edit(SHEET, naive_attention=ANSWER, title="my notes")
     edit(SHEET, **{"naive_attention-hint": "my experiment"})
     edit(course / SOURCE, title="Better.")
-    attnlab("update")
+    assert "replaces 2 cells that you may have edited" in attnlab("update")
     assert (cells(SHEET)["naive_attention"], cells(SHEET)["title"]) == (ANSWER, "Better.")
-    assert cells(SHEET)["naive_attention-hint"] == "my experiment"
-    assert b"my notes" in backups(here, SHEET)[0]
+    assert all(edit in backups(here, SHEET)[0] for edit in (b"my notes", b"my experiment"))
     assert backups(here, LESSON) == []
 
 

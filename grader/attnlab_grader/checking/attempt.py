@@ -2,25 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from attnlab.emulator.profile import Profile
+from attnlab.backends.interface import Backend, Program, Work
 from attnlab.errors import Finding, KernelError
-from attnlab.running.arguments import BFLOAT16, Strided, bind, choose
+from attnlab.running.arguments import BFLOAT16, Strided
+from attnlab.running.calls import Call, Outcome
 from attnlab.running.limits import Limits
-from attnlab.running.runner import Runner, Settings
 from attnlab.running.shared_memory import is_poison, poisoned
-from attnlab.running.signature import Signature
-from attnlab.tracing.counts import Counts
 from attnlab_grader.checking.verdict import Mismatch
 from attnlab_grader.exercises.builders import floats_of, values_of
 from attnlab_grader.exercises.model import RESULT, Case, Expected, Outputs
 
-# CPU time, so that a busy grading machine fails nobody. The clock only catches a sleeper.
-CASE_LIMITS = Limits(seconds=30, cpu_seconds=4)
 BUDGET_LIMITS = Limits(seconds=240, cpu_seconds=60)
 
 
@@ -28,18 +24,28 @@ BUDGET_LIMITS = Limits(seconds=240, cpu_seconds=60)
 class Attempt:
     case: Case
     printed: str
-    stop: Finding | None = None  # why it did not return, or the race that voids its result
+    outcome: Outcome = field(default_factory=Outcome)  # empty if the kernel did not return
+    stop: Finding | None = None  # why it did not return, or why its result does not count
     actual: Outputs = field(default_factory=dict)
-    mismatch: Mismatch | None = None
-    counts: Counts | None = None
-    profile: Profile | None = None
-    seconds: float = math.inf  # of a call that was not traced
-    cpu_seconds: float = 0.0  # of all its threads together
+    mismatches: tuple[Mismatch, ...] = ()  # one for each wrong output, in the case's order
     passes_alone: bool = False  # on one thread
 
     @property
     def passed(self) -> bool:
-        return self.stop is None and self.mismatch is None
+        return self.stop is None and not self.mismatches
+
+    @property
+    def mismatch(self) -> Mismatch | None:
+        """The first, since a later output is often wrong only because of it."""
+        return next(iter(self.mismatches), None)
+
+    @property
+    def seconds(self) -> float:
+        return min(self.outcome.seconds, default=math.inf)
+
+    def stopped_by(self, finding: Finding | None) -> Self:
+        """The outputs are then whatever was left, and would only distract."""
+        return replace(self, stop=finding, mismatches=()) if finding else self
 
 
 def agrees(actual: np.ndarray, expected: np.ndarray, tolerance: Any) -> np.ndarray:
@@ -74,38 +80,72 @@ def _fresh(argument: Any) -> Any:
     return argument.copy() if is_mutable else argument
 
 
-def attempt(
-    runner: Runner,
-    signatures: Sequence[Signature],
-    case: Case,
-    *,
-    threads: int,
-    trace: Settings | None,
-    limits: Limits = CASE_LIMITS,
-) -> Attempt:
-    """The expected values stay in this process: the kernel's has only its arguments."""
-    arguments = {name: _fresh(argument) for name, argument in case.arguments.items()}
-    signature = choose(signatures, list(arguments.values()))
-    values = bind(signature, list(arguments.values()), case.options)
-    printed: list[str] = []
-    try:
-        outcome = runner.call(
-            values,
-            threads=threads,
-            limits=limits,
-            on_output=printed.append,
-            trace=trace,
-            variant=signature.variant,
+def _least_work(case: Case, is_measured: bool) -> Work:
+    """Only a budget's case says which elements are needed."""
+    tensors = {n: x for n, x in case.arguments.items() if isinstance(x, Strided | np.ndarray)}
+    elements = {name: case.needed.get(name, values_of(x).size) for name, x in tensors.items()}
+    return Work(elements if is_measured else {}, case.expected.keys(), case.device_bytes)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One build of an answer. The expected values stay here: its process has only the arguments."""
+
+    backend: Backend
+    program: Program
+    signatures: Sequence[Any]
+
+    def run(self, case: Case, *, threads: int, limits: Limits | None = None) -> Attempt:
+        """For a native build."""
+        return self._attempt(case, threads, limits or self.backend.case_limits, None)
+
+    def probe(self, case: Case, *, threads: int) -> Attempt:
+        """For an instrumented build, on a family's case."""
+        result = self._attempt(case, threads, self.backend.case_limits, {})
+        return self._audited(result, _least_work(case, is_measured=False))
+
+    def measure(self, case: Case, *, threads: int, find_races: bool, **settings: Any) -> Attempt:
+        """For an instrumented build, on a budget's case."""
+        self.program.close()  # so that no earlier call's buffers are counted, or reused
+        result = self._attempt(case, threads, BUDGET_LIMITS, settings, find_races)
+        return self._audited(result, _least_work(case, is_measured=True))
+
+    def _audited(self, result: Attempt, work: Work) -> Attempt:
+        if not result.passed or result.outcome.is_fault_injected:
+            return result
+        return result.stopped_by(self.backend.uncounted_work(result.outcome, work))
+
+    def _attempt(
+        self,
+        case: Case,
+        threads: int,
+        limits: Limits,
+        settings: dict[str, Any] | None,
+        find_races: bool = True,
+    ) -> Attempt:
+        arguments = {name: _fresh(argument) for name, argument in case.arguments.items()}
+        printed: list[str] = []
+        given = list(arguments.values())
+        call = Call(
+            given, case.options, self.signatures, threads, limits, printed.append, find_races
         )
-    except KernelError as error:
-        return Attempt(case, "".join(printed), error.finding)
-    if outcome.profile and outcome.profile.threw:
-        return Attempt(case, "".join(printed), profile=outcome.profile)
-    actual = {
-        name: np.array(outcome.value) if name == RESULT else _numbers(values_of(arguments[name]))
-        for name in case.expected
-    }
-    mismatches = (_mismatch(name, wanted, actual[name]) for name, wanted in case.expected.items())
-    mismatch = next(filter(None, mismatches), None)
-    measured = (outcome.counts, outcome.profile, min(outcome.seconds, default=math.inf))
-    return Attempt(case, "".join(printed), None, actual, mismatch, *measured, outcome.cpu_seconds)
+        try:
+            if settings is None:
+                outcome = self.backend.run(self.program, call)
+            else:
+                outcome = self.backend.probe(self.program, call, **settings)
+        except KernelError as error:
+            return Attempt(case, "".join(printed), stop=error.finding)
+        result = Attempt(case, "".join(printed), outcome)
+        if outcome.is_fault_injected:
+            return result
+        if outcome.fault:
+            return result.stopped_by(outcome.fault)
+        actual = {
+            name: np.array(outcome.value)
+            if name == RESULT
+            else _numbers(values_of(arguments[name]))
+            for name in case.expected
+        }
+        compared = (_mismatch(name, wanted, actual[name]) for name, wanted in case.expected.items())
+        return replace(result, actual=actual, mismatches=tuple(filter(None, compared)))

@@ -3,18 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from attnlab.backends.interface import Backend
 from attnlab.errors import Finding
 from attnlab_grader.checking.attempt import Attempt
 from attnlab_grader.checking.formulas import best_match, predicts
 from attnlab_grader.checking.verdict import Failure
-from attnlab_grader.exercises.model import (
-    CUDA_RACE_ADVICE,
-    RACE_ADVICE,
-    Case,
-    Cause,
-    Mistake,
-    Symptom,
-)
+from attnlab_grader.exercises.model import Case, Cause, Mistake, Symptom
 
 SLOW_TO_REPEAT = ("timeout", "memory")
 
@@ -25,68 +19,10 @@ _LEFT_OVER = Cause(
     "This case passes in a fresh process, so something is left over from an earlier call. Look "
     "for a static or global variable.",
 )
-_SENTENCES = {
-    "unwritten": (
-        "Some outputs were never written. They start as NaN, not as 0: give every element a "
-        "value, the zeros too."
-    ),
-    "uninitialized": (
-        "A value is used before it has been set. Outputs, new[], malloc and local arrays do not "
-        "start as zeros. Either a sum is not cleared first, or an earlier loop skips this element."
-    ),
-    "race": RACE_ADVICE,
-    "out-of-bounds": (
-        "An index leaves its tensor or buffer. Check how that line's indices are worked out, and "
-        "the bounds of its loops."
-    ),
-    "input-changed": "The kernel uses an input as scratch space. Allocate a buffer of its own.",
-    "assert": "An assert failed in the kernel.",
-    "timeout": "A loop does not end.",
-    "memory": "The kernel allocates without bound.",
-    "not-implemented": "This part of the answer is still the stub.",
-}
-_CUDA_SENTENCES = {
-    "race": CUDA_RACE_ADVICE,
-    "uninitialized": (
-        "A value is used before it has been set. Outputs, cudaMalloc's memory, shared memory and "
-        "local variables all start as garbage."
-    ),
-    "barrier": "Some threads do not reach a barrier or a shuffle that the others wait at.",
-    "partial-warp": "An mma or an ldmatrix is one instruction of a whole warp, and lanes miss it.",
-    "unwaited": (
-        "A tile is used while a cp.async may still be filling it. Between the two there must be a "
-        "commit_group, a wait_group and a __syncthreads(), in that order."
-    ),
-    "launch": "A GPU would refuse this launch.",
-    "misaligned": "A wide load or store needs an address that is a multiple of its size.",
-    "host-device": "The host and the device each have their own memory, and the two are mixed up.",
-    "leak": "Each cudaMalloc needs its cudaFree, on every way out of the function.",
-    "stream": "Some work is not queued on the stream that the function is given.",
-    "api": "A CUDA function is given something that it cannot take.",
-    "unsupported": "The emulator cannot run this.",
-    "host-work": "The work is to be done by a kernel, on the device.",
-}
-
-
-_TWO_WRITERS = Cause(
-    "race",
-    "One line has two threads write the same element, which no barrier will mend. Check its index, "
-    "and that a tile's rows are at least their length apart. To add to one total, use an atomic.",
-)
-
-
-def observed(kind: str, is_cuda: bool) -> Cause:
-    sentences = _SENTENCES | _CUDA_SENTENCES if is_cuda else _SENTENCES
-    return Cause(kind, sentences.get(kind, "The kernel did not return."))
 
 
 def _evidence(failed: Attempt) -> Finding | None:
-    return failed.stop or (failed.counts.finding("uninitialized") if failed.counts else None)
-
-
-def _has_two_writers(race: Finding) -> bool:
-    calls = {(place, place.callers) for place in race.locations}
-    return len(calls) == 1 and "Let one thread write each element" in race.message
+    return failed.stop or failed.outcome.finding("uninitialized")
 
 
 def _fault(failed: Attempt) -> str | None:
@@ -101,7 +37,7 @@ class Diagnostician:
     mistakes: Sequence[Mistake | Symptom]
     run: Callable[[Case], Attempt]
     run_afresh: Callable[[Case], Attempt]  # in a new process
-    is_cuda: bool = False
+    backend: Backend
     on_threads: Cause | None = None
     _shrunk_for: set[Cause] = field(default_factory=set)
 
@@ -125,9 +61,8 @@ class Diagnostician:
         )
 
     def _explain_fault(self, failed: Attempt, fault: str, advice: Cause | None) -> Cause:
-        cause = observed(fault, self.is_cuda)
-        if self.is_cuda and fault == "race" and failed.stop and _has_two_writers(failed.stop):
-            return _TWO_WRITERS
+        reason = failed.stop.reason if failed.stop else ""
+        cause = Cause(fault, self.backend.likely_cause(fault, reason))
         context = (self._experiment(failed) or advice) if fault in _NEED_CONTEXT else None
         if not context or context is _LEFT_OVER:
             return context or cause

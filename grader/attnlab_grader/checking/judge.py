@@ -2,24 +2,30 @@
 
 import contextlib
 import os
-import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
-from attnlab.building.extension import build_extension
+from attnlab.backends.interface import Program
 from attnlab.building.source import Source
-from attnlab.emulator.build import build_emulated
-from attnlab.emulator.runner import EmulatedRunner
-from attnlab.errors import AttnlabError, CompileError, Finding, KernelError, RefusedError
-from attnlab.running.runner import Runner
-from attnlab.running.signature import Signature
-from attnlab.tracing.build import traced_runner
+from attnlab.errors import (
+    AttnlabError,
+    CompileError,
+    Finding,
+    KernelError,
+    RefusedError,
+    ToolchainError,
+)
+from attnlab_grader.checking.attempt import Answer
 from attnlab_grader.checking.background import in_background
-from attnlab_grader.checking.cuda_trial import CudaTrial
 from attnlab_grader.checking.trial import Trial
-from attnlab_grader.checking.verdict import Status, Verdict
+from attnlab_grader.checking.verdict import Item, Status, Verdict
 from attnlab_grader.exercises import find_exercise
 from attnlab_grader.exercises.model import Exercise
+
+# A faulty machine can end a correct kernel in any of these ways.
+_ABRUPT_ENDS = ("crash", "exit", "memory", "timeout")
 
 
 def grading_seed() -> int:
@@ -31,15 +37,37 @@ def grading_seed() -> int:
     return int(text)
 
 
-def _matching(declared: str, variants: list[Signature]) -> Signature | None:
-    """The variant with the declared types, if there is one, under the declaration's own names."""
-    names = re.findall(r"(\w+)[,)]", declared)
-    renamed = (
-        replace(found, parameters=dict(zip(names, found.parameters.values(), strict=True)))
-        for found in variants
-        if len(found.parameters) == len(names)
-    )
-    return next((signature for signature in renamed if str(signature) == declared), None)
+def check_source(
+    exercise: Exercise | str,
+    answer: Source | str,
+    *,
+    seed: int | None = None,
+    timing: bool = True,
+    fail_fast: bool = False,
+) -> Verdict:
+    """Whatever the answer does, the result is a verdict. A fault of the machine's is "error".
+
+    With `fail_fast` the check ends at its first failure, and the rest is left waiting.
+    """
+    exercise = find_exercise(exercise) if isinstance(exercise, str) else exercise
+    seed = grading_seed() if seed is None else seed
+    exercise = replace(exercise, budgets=[b for b in exercise.budgets if timing or not b.timed])
+    try:
+        source = Source(exercise.name, answer) if isinstance(answer, str) else answer
+        with contextlib.ExitStack() as cleanup:
+            return _check(exercise, _with_missing_steps(exercise, source), seed, fail_fast, cleanup)
+    except RefusedError as error:
+        return _unchecked(exercise, "refused", str(error))
+    except CompileError as error:
+        return _unchecked(exercise, "compile-error", str(error))
+    except ToolchainError as error:
+        return _unchecked(exercise, "error", str(error))
+    except MemoryError:
+        return _unchecked(exercise, "error", "The checker ran out of memory. Free some, and retry.")
+
+
+def _unchecked(exercise: Exercise, status: Status, message: str) -> Verdict:
+    return Verdict(exercise.name, status, exercise.points, message=message)
 
 
 def _with_missing_steps(exercise: Exercise, source: Source) -> Source:
@@ -50,68 +78,65 @@ def _with_missing_steps(exercise: Exercise, source: Source) -> Source:
 
 
 def _still_to_write(exercise: Exercise, stop: Finding | None) -> str:
-    advice = "Put your code in place of not_implemented()."
+    advice = f"Put your code in place of {exercise.backend.markers.placeholder.rstrip(';')}."
     place = stop.locations[0] if stop and stop.locations else None
     if place and place.cell in exercise.step_stubs:
         return f"This needs your answer to {place.cell}, in which line {place.line} is a stub."
     return f"{advice} The first one reached is in line {place.line}." if place else advice
 
 
-def check_source(
-    exercise: Exercise | str, answer: Source | str, *, seed: int | None = None, timing: bool = True
+def _check(
+    exercise: Exercise, source: Source, seed: int, fail_fast: bool, cleanup: contextlib.ExitStack
 ) -> Verdict:
-    """Grades C++ text. Whatever the answer does, the result is a verdict."""
-    exercise = find_exercise(exercise) if isinstance(exercise, str) else exercise
-    seed = grading_seed() if seed is None else seed
-    exercise = replace(exercise, budgets=[b for b in exercise.budgets if timing or not b.timed])
-
-    def nothing(status: Status, message: str) -> Verdict:
-        return Verdict(exercise.name, status, exercise.points, message=message)
-
+    backend = exercise.backend
     wanted = "\n  ".join(["The checker calls this function:", *exercise.signatures])
-    cleanup = contextlib.ExitStack()
-    try:
-        source = Source(exercise.name, answer) if isinstance(answer, str) else answer
-        source = _with_missing_steps(exercise, source)
-        if not source.defines_function:
-            return nothing("wrong-signature", f"{wanted}\nThe answer has no function of that name.")
-        # A CUDA answer is marked by the emulator alone, so a GPU changes nobody's marks.
-        extension = None if exercise.is_cuda else in_background(lambda: build_extension(source))
-        traced = EmulatedRunner.of(source) if exercise.is_cuda else traced_runner(source)
-        cleanup.callback(traced.close)
-        found = traced.variants(lambda text: None)
-        # A lesson checks kernels of other names against an exercise.
-        declared = (text.replace(exercise.name, source.name, 1) for text in exercise.signatures)
-        signatures = [s for text in declared if (s := _matching(text, found))]
-        if len(signatures) < len(exercise.signatures):
-            has = "\n  ".join(["The answer has:", *map(str, found)])
-            return nothing("wrong-signature", f"{wanted}\n{has}")
+    if not backend.defines_function(source):
+        problem = f"{wanted}\nThe answer has no function of that name."
+        return _unchecked(exercise, "wrong-signature", problem)
 
-        trial = (CudaTrial if exercise.is_cuda else Trial)(exercise, traced, signatures, seed)
-        cleanup.callback(trial.stop_measuring)
-        basic, *others = exercise.families
-        trial.judge_family(basic)
-        if (failure := trial.items[basic.name].failure) and failure.cause.name == "not-implemented":
-            return nothing("not-started", _still_to_write(exercise, failure.finding))
-        if not failure:
-            trial.start_measuring()
-        for family in others:
-            trial.judge_family(family)
-        for budget in takewhile(lambda budget: not budget.timed, exercise.budgets):
-            trial.judge_budget(budget)
-        if extension:
-            optimised = Runner(source, extension.result().library)
-            trial.confirm(cleanup.enter_context(contextlib.closing(optimised)))
-        trial.judge_timed()
-    except RefusedError as error:
-        return nothing("refused", str(error))
-    except CompileError as error:
-        return nothing("compile-error", str(error))
+    build_native: Callable[[], Program] = partial(backend.build, source, instrumented=False)
+    if backend.is_native_portable and not fail_fast:
+        build_native = in_background(build_native).result
+    program = cleanup.enter_context(contextlib.closing(backend.build(source, instrumented=True)))
+    try:
+        found = backend.signatures(program)
     except KernelError as error:
-        return nothing("failed", f"While the answer was being loaded, before any call:\n{error}")
-    finally:
-        cleanup.close()
+        backend.self_test(instrumented=True)
+        problem = f"While the answer was being loaded, before any call:\n{error}"
+        return _unchecked(exercise, "failed", problem)
+    # A lesson checks kernels of other names against an exercise.
+    declared = (text.replace(exercise.name, source.name, 1) for text in exercise.signatures)
+    signatures = [backend.matching(program, text) for text in declared]
+    if None in signatures:
+        has = "\n  ".join(["The answer has:", *map(str, found)])
+        return _unchecked(exercise, "wrong-signature", f"{wanted}\n{has}")
+
+    trial = Trial(exercise, Answer(backend, program, signatures), seed, fail_fast)
+    cleanup.callback(trial.stop_measuring)
+    basic, *others = exercise.families
+    trial.judge_family(basic)
+    if (failure := trial.items[basic.name].failure) and failure.cause.name == "not-implemented":
+        return _unchecked(exercise, "not-started", _still_to_write(exercise, failure.finding))
+    if not (failure or fail_fast):
+        trial.start_measuring()
+    for family in others:
+        trial.judge_family(family)
+    for budget in takewhile(lambda budget: not budget.timed, exercise.budgets):
+        trial.judge_budget(budget)
+    native = None
+    if backend.is_native_portable and not trial.has_stopped:
+        native = cleanup.enter_context(contextlib.closing(build_native()))
+        trial.confirm(native)
+    trial.judge_timed()
+
     items = tuple(trial.items.values())
+    if any(map(_ended_abruptly, items)):
+        backend.self_test(instrumented=True)
+        if native:
+            backend.self_test(instrumented=False)
     status: Status = "passed" if all(item.state == "passed" for item in items) else "failed"
-    warnings = (extension.result() if extension else build_emulated(source)).warnings
-    return Verdict(exercise.name, status, exercise.points, items, warnings)
+    return Verdict(exercise.name, status, exercise.points, items, (native or program).warnings)
+
+
+def _ended_abruptly(item: Item) -> bool:
+    return bool(item.failure and item.failure.finding and item.failure.finding.kind in _ABRUPT_ENDS)

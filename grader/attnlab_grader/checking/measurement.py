@@ -1,35 +1,30 @@
 """Measures one budget in a process of its own, while the families are being judged."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from attnlab.errors import AttnlabError
-from attnlab.running.runner import Runner
-from attnlab.running.signature import Signature
-from attnlab.tracing.counts import Counts, TraceSettings
-from attnlab_grader.checking.attempt import BUDGET_LIMITS, attempt
+from attnlab_grader.checking.attempt import Answer
 from attnlab_grader.checking.background import in_background
 from attnlab_grader.checking.stopwatch import Stopwatch
-from attnlab_grader.checking.unmeasurable import UNSEEN, NotMeasurable, at_scale
-from attnlab_grader.checking.verdict import Failure
-from attnlab_grader.exercises.builders import values_of
+from attnlab_grader.checking.unmeasurable import NotMeasurable
 from attnlab_grader.exercises.model import Budget, Case, Reading, Speed, Workload
 
 
 class Measurement:
+    """It is also the `probe` that the budget is given."""
+
     def __init__(
         self,
         budget: Budget,
-        runner: Runner,
-        signatures: Sequence[Signature],
+        answer: Answer,
         rng: np.random.Generator,
         stopwatch: Stopwatch | None = None,
     ) -> None:
-        self._runner = runner
+        self._answer = replace(answer, program=answer.program.clone())
         self._stopwatch = stopwatch
-        self._signatures = signatures
         self._reading = in_background(lambda: self._measure(budget, rng))
 
     def reading(self) -> Reading:
@@ -37,18 +32,13 @@ class Measurement:
         return self._reading.result()
 
     def abandon(self) -> None:
-        self._runner.abandon()
+        self._answer.program.abandon()
 
     def _measure(self, budget: Budget, rng: np.random.Generator) -> Reading:
         try:
-            probe: Any = self._probe  # a Probe or a CudaProbe, as the budget expects
-            return budget.measure(probe, rng)
+            return budget.measure(self, rng)
         finally:
-            self._runner.close()
-
-    @property
-    def _probe(self) -> object:
-        return self
+            self._answer.program.close()
 
     @property
     def _clock(self) -> Stopwatch:
@@ -65,22 +55,10 @@ class Measurement:
         return self._clock.speed(workload, rng)
 
     def __call__(
-        self, case: Case, *, threads: int = 1, cache_bytes: int = 0, find_races: bool = False
-    ) -> Counts:
-        self._runner.close()  # so that no earlier call's buffers are counted, or reused
-        settings = TraceSettings(cache_bytes, find_races=find_races)
-        result = attempt(
-            self._runner,
-            self._signatures,
-            case,
-            threads=threads,
-            trace=settings,
-            limits=BUDGET_LIMITS,
-        )
-        if not result.passed or not result.counts:
-            raise at_scale(result)
-        for name, read in result.counts.elements_read.items():
-            touched = result.counts.elements_written[name] if name in case.expected else read
-            if touched < case.needed.get(name, values_of(case.arguments[name]).size):
-                raise NotMeasurable(Failure(UNSEEN, case.description))
-        return result.counts
+        self, case: Case, *, threads: int = 1, find_races: bool = False, **settings: Any
+    ) -> Any:
+        """The backend's counters for one call. `settings` are the backend's own."""
+        result = self._answer.measure(case, threads=threads, find_races=find_races, **settings)
+        if not result.passed:
+            raise NotMeasurable(result, self._answer.backend)
+        return result.outcome.counters

@@ -1,15 +1,12 @@
-"""Times an answer's optimised build, for the budgets that are timed."""
+"""Times an answer's native build, for the budgets that are timed."""
 
 import importlib.util
-from collections.abc import Sequence
 
 import numpy as np
 
-from attnlab.running.runner import Runner
-from attnlab.running.signature import Signature
 from attnlab.timing.roofs import peak_flops
-from attnlab_grader.checking.attempt import BUDGET_LIMITS, attempt
-from attnlab_grader.checking.unmeasurable import at_scale
+from attnlab_grader.checking.attempt import BUDGET_LIMITS, Answer
+from attnlab_grader.checking.unmeasurable import NotMeasurable
 from attnlab_grader.exercises.model import Case, Speed, Workload
 
 _TIMED_CALLS = 5
@@ -22,36 +19,28 @@ _PROBE_SECONDS = 0.02
 class Stopwatch:
     """One for each check, so that all the tiers of a workload are judged on the same reading."""
 
-    def __init__(self, optimised: Runner, signatures: Sequence[Signature]) -> None:
-        self._optimised = optimised
-        self._signatures = signatures
+    def __init__(self, native: Answer) -> None:
+        self._native = native
         self._speeds: dict[Workload, Speed] = {}
 
     def _once(self, case: Case, threads: int) -> float:
-        self._optimised.close()  # so that no call can hand back the result of the one before
-        result = attempt(
-            self._optimised,
-            self._signatures,
-            case,
-            threads=threads,
-            trace=None,
-            limits=BUDGET_LIMITS,
-        )
+        self._native.program.close()  # so that no call can hand back the result of the one before
+        result = self._native.run(case, threads=threads, limits=BUDGET_LIMITS)
         if not result.passed:
-            raise at_scale(result)
+            raise NotMeasurable(result, self._native.backend)
         # An answer that starts more threads than it was given is charged for them.
-        return max(result.seconds, result.cpu_seconds / threads)
+        return max(result.seconds, result.outcome.cpu_seconds / threads)
 
     def seconds(self, case: Case, threads: int) -> float:
         return min(self._once(case, threads) for _ in range(_TIMED_CALLS))
 
     def speed(self, workload: Workload, rng: np.random.Generator) -> Speed:
         if workload not in self._speeds:
-            self._speeds[workload] = self._race(workload, workload.case(rng))
+            self._speeds[workload] = self._speed_beside_peak(workload, workload.case(rng))
         return self._speeds[workload]
 
-    def _race(self, workload: Workload, case: Case) -> Speed:
-        """The answer and the peak take turns, and the best of each counts. The rounds go on for as
+    def _speed_beside_peak(self, workload: Workload, case: Case) -> Speed:
+        """The answer and the peak alternate, and the best of each counts. The rounds go on for as
         long as a quieter moment could still lift the answer over the next bar."""
         rate, peak = 0.0, peak_flops()
         for rounds in range(1, MOST_ROUNDS + 1):

@@ -1,23 +1,20 @@
 """Takes a built answer through an exercise's families and budgets.
 
-Marks come from the traced build, whose threads take turns, so they are the same on every run.
-The optimised build, which is the one that the notebook calls, then has to agree.
+Marks come from the instrumented build, whose schedule is fixed, so they are the same on every run.
+Where every machine can run the native build too, that then has to agree.
 """
 
 import zlib
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from attnlab.backends.interface import Program
 from attnlab.errors import Finding
-from attnlab.running.runner import Runner
-from attnlab.running.signature import Signature
-from attnlab.tracing.counts import TraceSettings
 from attnlab.waiting import doing
-from attnlab_grader.checking.attempt import Attempt, attempt
+from attnlab_grader.checking.attempt import Answer, Attempt
 from attnlab_grader.checking.diagnosis import SLOW_TO_REPEAT, Diagnostician
 from attnlab_grader.checking.measurement import Measurement
 from attnlab_grader.checking.stopwatch import Stopwatch
@@ -26,30 +23,16 @@ from attnlab_grader.checking.verdict import Failure, Item
 from attnlab_grader.exercises.model import Budget, Case, Cause, Exercise, Family, Reading
 
 THREADS = 4
-_OPTIMISER = Cause(
-    "undefined-behaviour",
-    "This passes unoptimised and fails optimised, so the code relies on undefined behaviour: most "
-    "often a variable that was never set, or an int that overflows.",
-)
-_OTHER_WIDTH = Cause(
-    _OPTIMISER.name,
-    "This passes with the tracer's 8 lanes and fails in the optimised build, which has this "
-    "machine's own number. Look for an 8 or a 24 that should come from vec::width. Failing that, "
-    "for a variable that was never set.",
-)
+_NOT_REACHED = "not reached, as the check ends at its first failure"
 
 
 class Trial:
-    measurement = Measurement
-
-    def __init__(
-        self, exercise: Exercise, traced: Runner, signatures: Sequence[Signature], seed: int
-    ) -> None:
+    def __init__(self, exercise: Exercise, answer: Answer, seed: int, fail_fast: bool) -> None:
         self.exercise = exercise
-        self.traced = traced
-        self.stopwatch: Stopwatch | None = None
-        self.signatures = signatures
+        self.answer = answer
         self.seed = seed
+        self.fail_fast = fail_fast
+        self.stopwatch: Stopwatch | None = None
         self.items: dict[str, Item] = {}
         self.passed_cases: dict[str, list[Case]] = {}
         self.racy: tuple[Case, Finding] | None = None
@@ -58,9 +41,13 @@ class Trial:
             exercise.mistakes,
             self.run,
             partial(self.run, afresh=True),
-            exercise.is_cuda,
+            exercise.backend,
             exercise.on_threads,
         )
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.fail_fast and any(item.failure for item in self.items.values())
 
     def rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(name.encode())])
@@ -72,25 +59,26 @@ class Trial:
     def run(self, case: Case, afresh: bool = False) -> Attempt:
         def on(threads: int) -> Attempt:
             if afresh:
-                self.traced.close()
-            settings = TraceSettings(cache_bytes=0)
-            return attempt(self.traced, self.signatures, case, threads=threads, trace=settings)
+                self.answer.program.close()
+            return self.answer.probe(case, threads=threads)
 
         result = on(THREADS)
-        race = result.counts.finding("race") if result.counts else None
-        if not race and result.counts and len(result.counts.work_by_thread) > 1:
+        race = result.outcome.finding("race")
+        if not race and result.outcome.threads > 1:
             # With a row for each thread, nothing is ever left over from the row before.
             alone = on(1)
             return replace(result, passes_alone=True) if alone.passed else alone
-        return self.with_race(result, race) if race else result
-
-    def with_race(self, result: Attempt, race: Finding) -> Attempt:
-        self.racy = self.racy or (result.case, race)
+        if not race or result.stop not in (None, race):
+            return result
+        self.racy = self.racy or (case, race)
         # Where races have points of their own, one still explains a result that is wrong.
-        return result if self.exercise.race_budget and result.passed else replace(result, stop=race)
+        return result if self.exercise.race_budget and result.passed else result.stopped_by(race)
 
     def judge_family(self, family: Family) -> None:
         item = Item(family.name, family.summary, family.points, "passed")
+        if self.has_stopped:
+            self.items[item.name] = replace(item, state="waiting", detail=_NOT_REACHED)
+            return
         # A kernel that fails a simpler family most likely fails this one for the same reason.
         basic = self.exercise.families[0].name
         simpler = (
@@ -119,9 +107,8 @@ class Trial:
 
     def _measurement(self, budget: Budget) -> Measurement:
         if budget.name not in self.measurements:
-            runner, rng = self.traced.twin(), self.rng(budget.name)
-            self.measurements[budget.name] = self.measurement(
-                budget, runner, self.signatures, rng, self.stopwatch if budget.timed else None
+            self.measurements[budget.name] = Measurement(
+                budget, self.answer, self.rng(budget.name), self.stopwatch if budget.timed else None
             )
         return self.measurements[budget.name]
 
@@ -149,6 +136,9 @@ class Trial:
         if missing := self._missing(budget):
             self.items[budget.name] = item("waiting", f"waits for {', '.join(missing)}")
             return
+        if self.has_stopped and budget.name not in self.items:
+            self.items[budget.name] = item("waiting", _NOT_REACHED)
+            return
         try:
             with self._doing(budget):
                 reading = self._read(budget)
@@ -162,16 +152,15 @@ class Trial:
             else item("failed", reading.text, failure)
         )
 
-    def confirm(self, optimised: Runner) -> None:
-        """Fails each family that the optimised build gets wrong, and whatever requires it."""
+    def confirm(self, program: Program) -> None:
+        """Fails each family that the native build gets wrong, and whatever requires it."""
         # On real threads a race shows only sometimes, and it has been marked already.
         threads = 1 if self.racy else 2
-        self.stopwatch = Stopwatch(optimised, self.signatures)
-        cause = _OTHER_WIDTH if "vec::" in optimised.source.flattened() else _OPTIMISER
+        native = replace(self.answer, program=program)
+        self.stopwatch = Stopwatch(native)
+        cause = Cause("undefined-behaviour", native.backend.why_builds_differ(program.source))
         for name, cases in self.passed_cases.items():
-            results = (
-                attempt(optimised, self.signatures, c, threads=threads, trace=None) for c in cases
-            )
+            results = (native.run(case, threads=threads) for case in cases)
             if failed := next((result for result in results if not result.passed), None):
                 failure = Failure(cause, failed.case.description, failed.stop, failed.mismatch)
                 self.items[name] = replace(self.items[name], state="failed", failure=failure)

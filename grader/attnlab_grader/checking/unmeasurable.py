@@ -1,26 +1,23 @@
 """Why a budget could not be measured."""
 
+from attnlab.backends.interface import Backend
 from attnlab_grader.checking.attempt import Attempt
 from attnlab_grader.checking.verdict import Failure
 from attnlab_grader.exercises.model import Cause
 
-UNSEEN = Cause(
-    "unseen",
-    "The result is right, but the tracer did not see every needed input read and every output "
-    "written, so nothing can be counted. Do the work in the cell's own loops.",
-)
-AT_SCALE = Cause(
+_AT_SCALE = Cause(
     "large-case",
     "The small cases pass, but this larger one fails. Look for a buffer of fixed size, or for work "
     "that is repeated needlessly.",
 )
+_EXPLAINED_BY_SIZE = ("timeout", "out-of-bounds", "memory", "crash")
 
 
 class NotMeasurable(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-def at_scale(result: Attempt) -> NotMeasurable:
-    case = result.case.description
-    return NotMeasurable(Failure(AT_SCALE, case, result.stop, result.mismatch, result.printed))
+    def __init__(self, failed: Attempt, backend: Backend) -> None:
+        failed = failed.stopped_by(failed.stop or failed.outcome.finding("race"))
+        cause, finding = _AT_SCALE, failed.stop
+        if finding and finding.kind not in _EXPLAINED_BY_SIZE:
+            cause = Cause(finding.kind, backend.likely_cause(finding.kind))
+        case = failed.case.description
+        self.failure = Failure(cause, case, finding, failed.mismatch, failed.printed)

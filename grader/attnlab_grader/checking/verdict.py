@@ -5,10 +5,17 @@ from typing import Literal
 
 import numpy as np
 
-from attnlab.errors import Finding
+from attnlab.errors import AttnlabError, Finding
 from attnlab_grader.exercises.model import Cause
 
-Status = Literal["passed", "failed", "not-started", "compile-error", "refused", "wrong-signature"]
+# "error" is a fault of the machine. It says nothing about the answer, and has no score.
+Status = Literal[
+    "passed", "failed", "not-started", "compile-error", "refused", "wrong-signature", "error"
+]
+
+
+class NotCheckedError(AttnlabError):
+    """Stands for the status "error" where only a score or an exception can be given."""
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,23 @@ from functools import partial
 from pathlib import Path
 
 from attnlab.errors import AttnlabError
+from attnlab.files import atomic_write
 from attnlab.sandbox import Kind
+from attnlab_grader.classroom.grading import repairs
+from attnlab_grader.classroom.grading.course import Assignment, Course
+from attnlab_grader.classroom.grading.replay import replay as replay_answers
+from attnlab_grader.classroom.grading.run import Grading
+from attnlab_grader.classroom.handouts import calibration
+from attnlab_grader.classroom.handouts.authoring import synchronise
+from attnlab_grader.classroom.handouts.bundle import walkthroughs_of, write_bundle
+from attnlab_grader.classroom.handouts.gradescope import write_autograder
+from attnlab_grader.classroom.handouts.release import release as generate
+from attnlab_grader.classroom.intake.roster import Roster, read_roster
+from attnlab_grader.classroom.jobs.pools import cluster_pool, local_pool
+from attnlab_grader.classroom.results import tables
+from attnlab_grader.classroom.results.publish import publish
+from attnlab_grader.classroom.results.summary import some, summary
 from attnlab_grader.exercises import find_exercise
-from attnlab_grader.grading import repairs
-from attnlab_grader.grading.course import Assignment, Course
-from attnlab_grader.grading.replay import replay as replay_answers
-from attnlab_grader.grading.run import Grading
-from attnlab_grader.handouts import calibration
-from attnlab_grader.handouts.authoring import synchronise
-from attnlab_grader.handouts.bundle import walkthroughs_of, write_bundle
-from attnlab_grader.handouts.gradescope import write_autograder
-from attnlab_grader.handouts.release import release as generate
-from attnlab_grader.intake.roster import Roster, read_roster
-from attnlab_grader.jobs.pools import cluster_pool, local_pool
-from attnlab_grader.places import write_whole
-from attnlab_grader.results import tables
-from attnlab_grader.results.publish import publish
-from attnlab_grader.results.summary import some, summary
 
 Arguments = argparse.Namespace
 
@@ -113,7 +113,7 @@ def grade(arguments: Arguments) -> int:
         checked, kept = grading.check(students, pool, force=arguments.force)
         rows, files = publish(grading, students)
     if arguments.csv:
-        write_whole(arguments.csv, tables.full_table(rows))
+        atomic_write(arguments.csv, tables.full_table(rows))
         files[arguments.csv] = "a copy of marks.csv"
     print(f"Different answers: {checked} checked now, {kept} known from before.")
     print(summary(assignment.name, rows, files))

@@ -6,11 +6,12 @@ import os
 from pathlib import Path
 
 from attnlab.errors import AttnlabError
+from attnlab.files import atomic_write
 from attnlab.waiting import doing, shown_on_a_terminal
-from attnlab_grader.places import STATE_FOLDER, is_course, require_workspace, write_whole
+from attnlab_grader.places import STATE_FOLDER, is_course, require_workspace
 from attnlab_grader.study import updating
-from attnlab_grader.study.standing import Standing
-from attnlab_grader.workspace import initialise
+from attnlab_grader.study.progress import Progress
+from attnlab_grader.study.workspace import initialise
 
 Arguments = argparse.Namespace
 
@@ -27,7 +28,7 @@ def init(arguments: Arguments) -> int:
 
 def status(arguments: Arguments) -> int:
     workspace = require_workspace()
-    print(repr(Standing(workspace)), flush=True)
+    print(repr(Progress(workspace)), flush=True)
     if not arguments.no_roofline:
         _show_roofline(workspace, arguments.again)
     return 0
@@ -45,7 +46,7 @@ def _show_roofline(workspace: Path, again: bool) -> None:
         figure, picture, path = Figure(), io.BytesIO(), workspace / STATE_FOLDER / "roofline.png"
         roofline.draw(figure)
         figure.savefig(picture, format="png")
-        write_whole(path, picture.getvalue())
+        atomic_write(path, picture.getvalue())
         print(f"They are drawn in {os.path.relpath(path)}, and on the start page.")
 
 

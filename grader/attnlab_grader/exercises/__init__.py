@@ -4,16 +4,19 @@ import difflib
 from pathlib import Path
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.exercises import accessors, counters, own, roofs
-from attnlab_grader.exercises.attention import cuda, kernels, simd
+from attnlab_grader.exercises import own
+from attnlab_grader.exercises.attention import kernels, simd
 from attnlab_grader.exercises.block_sparse import kernel as block_sparse
-from attnlab_grader.exercises.decoding import contiguous, merging, paged
+from attnlab_grader.exercises.cuda_flash import kernel as cuda_flash
+from attnlab_grader.exercises.cuda_trace import kernels as trace
+from attnlab_grader.exercises.kv_cache import contiguous, merging, paged
 from attnlab_grader.exercises.model import Exercise
+from attnlab_grader.exercises.roofline import counters, roofs
 from attnlab_grader.exercises.sparq import kernel as sparq
 from attnlab_grader.exercises.sparq import top_indices
 from attnlab_grader.exercises.tensor_cores import copying, products, softmax
 from attnlab_grader.exercises.tensor_cores import kernel as tensor_cores
-from attnlab_grader.exercises.trace import kernels as trace
+from attnlab_grader.exercises.tensors import accessors
 
 _ALL = [
     *accessors.EXERCISES,
@@ -22,7 +25,7 @@ _ALL = [
     *kernels.EXERCISES,
     simd.EXERCISE,
     *trace.EXERCISES,
-    *cuda.EXERCISES,
+    *cuda_flash.EXERCISES,
     products.TILE_STEP,
     copying.STEP,
     products.SCORES_STEP,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from attnlab.backends.cpp.tracer.counts import Counts
 from attnlab.running.arguments import BFLOAT16, Strided
-from attnlab.tracing.counts import Counts
 from attnlab_grader.exercises.model import RESULT, Case, Cause, Exercise, Expected, Mistake, Outputs
 
 EPSILON = float(np.finfo(np.float32).eps)

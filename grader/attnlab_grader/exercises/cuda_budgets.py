@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from attnlab.emulator.profile import Line, Profile
+from attnlab.backends.cuda.causes import CUDA_RACE_ADVICE
+from attnlab.backends.cuda.emulator.profile import Line, Profile
 from attnlab.errors import Finding
-from attnlab_grader.exercises.model import CUDA_RACE_ADVICE, Budget, Case, CudaProbe, Reading
+from attnlab_grader.exercises.model import Budget, Case, CudaProbe, Reading
 
 SCALAR_SHARE = 0.1
 

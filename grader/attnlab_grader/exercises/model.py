@@ -1,6 +1,5 @@
 """What an exercise is made of. The checker knows nothing else about any of them."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,24 +8,15 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from attnlab.building.source import Source, code_only
-from attnlab.emulator.profile import Profile
+from attnlab.answers import sources
+from attnlab.backends.cpp.backend import CPP
+from attnlab.backends.cpp.tracer.counts import Counts
+from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab.backends.interface import Backend
+from attnlab.building.source import Source
 from attnlab.errors import Finding
-from attnlab.reference.sources import CPP_DIRECTORY, earlier_steps, linked_solution, stubbed
-from attnlab.tracing.counts import Counts
 
 RESULT = "result"  # names a function's return value among its outputs
-RACE_ADVICE = (
-    "Threads share something that they write. Whatever is declared outside the parallel region "
-    "is shared, so declare buffers and sums inside it. If the race is on an output, several "
-    "threads do the same work: inside a region write `omp for`, not `omp parallel for`. If each "
-    "has a slot in a shared array, check that no two get the same index."
-)
-CUDA_RACE_ADVICE = (
-    "Two threads use one address, at least one writes it, and nothing orders them. In a block, put "
-    "a __syncthreads() between a write and the reads of it, and another before it is overwritten. "
-    "If it is not meant to be shared, check the indices. Across blocks, only an atomic will do."
-)
 
 Outputs = Mapping[str, np.ndarray]
 
@@ -59,7 +49,7 @@ class Case:
     smaller: Callable[[], Iterable["Case"]] = tuple
     # This case with one difficulty removed. If that passes, the difficulty is the cause.
     without: Callable[[], Iterable[tuple[Cause, "Case"]]] = tuple
-    # For CUDA: kernels must load this much, or the host has done the work.
+    # On a device, kernels must load this much, or the host has done the work.
     device_bytes: int = 0
     # For a budget: the elements that must be read, of each input that need not be read whole.
     needed: Mapping[str, int] = field(default_factory=dict)
@@ -166,9 +156,10 @@ class Exercise:
     budgets: Sequence[Budget] = ()
     mistakes: Sequence[Mistake | Symptom] = ()
     race_budget: str = ""  # the budget that a race costs; with none, a race fails its case
-    folder: Path = CPP_DIRECTORY  # holds NAME.cpp or NAME.cu, with its solution markers
+    folder: Path = sources.ANSWERS_DIRECTORY  # holds the answer, with its solution markers
     instances: Sequence[str] = ()  # of a template: its signature for each type that is called
     on_threads: Cause | None = None  # of a failure that goes away on one thread, and is no race
+    backend: Backend = CPP
 
     @property
     def parts(self) -> list[Family | Budget]:
@@ -179,13 +170,8 @@ class Exercise:
         return sum(part.points for part in self.parts)
 
     @property
-    def _path(self) -> Path:
-        cuda = self.folder / f"{self.name}.cu"
-        return cuda if cuda.exists() else cuda.with_suffix(".cpp")
-
-    @property
-    def is_cuda(self) -> bool:
-        return self._path.suffix == ".cu"
+    def path(self) -> Path:
+        return sources.answer_path(self.name, self.backend, self.folder)
 
     @property
     def signatures(self) -> Sequence[str]:
@@ -193,29 +179,26 @@ class Exercise:
 
     @property
     def marked_source(self) -> str:
-        return self._path.read_text("utf-8")
+        return self.path.read_text("utf-8")
 
     @property
     def stub(self) -> str:
-        return stubbed(self.marked_source)
+        return self.backend.stub(self.marked_source)
 
     @property
     def solution(self) -> str:
         """It stands alone: the answers to any steps that it includes are pasted in."""
-        return linked_solution(self._path, f"assignment {self.assignment}").flattened()
+        return sources.solution(self.name, self.backend, self.assignment, self.folder).flattened()
 
     @property
     def step_stubs(self) -> dict[str, Source]:
         """The stub of each earlier exercise that this one's stub includes, directly or not."""
-        stubs = {path.stem: stubbed(path.read_text("utf-8")) for path in earlier_steps(self._path)}
-        return {name: Source(name, stub) for name, stub in stubs.items()}
+        steps = sources.earlier_steps(self.name, self.backend, self.folder)
+        return {name: Source(name, self.backend.stub(text)) for name, text in steps.items()}
 
     @property
     def signature(self) -> str:
         """As the stub declares it, on one line."""
-        declaration = re.search(
-            rf"^[\w<>]+ {self.name}\([^()]*\)", code_only(self.stub), re.MULTILINE
-        )
-        if not declaration:
-            raise ValueError(f"{self._path} must define a function called {self.name}")
-        return " ".join(declaration[0].split())
+        if not (declaration := self.backend.declaration(Source(self.name, self.stub))):
+            raise ValueError(f"{self.path} must define a function called {self.name}")
+        return declaration

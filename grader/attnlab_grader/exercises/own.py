@@ -6,13 +6,12 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from attnlab.backends.registry import BACKENDS, without_solutions
 from attnlab.errors import AttnlabError
-from attnlab.reference.sources import stubbed
 from attnlab_grader.exercises.model import Exercise
 from attnlab_grader.places import find_workspace, is_course
 
 FOLDER = "attnlab_exercises"
-_CODE = (".cpp", ".cu")
 
 
 def folders_near(here: Path) -> list[Path]:
@@ -34,9 +33,9 @@ def load(folder: Path) -> dict[str, Exercise]:
 
 def public_files(folder: Path, name: str) -> dict[str, str]:
     """What checking the exercise takes, less its answer. Empty for one of the package's own."""
-    paths = [folder / f"{name}{suffix}" for suffix in (".py", *_CODE)]
-    texts = {path.name: path.read_text("utf-8-sig") for path in paths if path.is_file()}
-    return {file: text if file.endswith(".py") else stubbed(text) for file, text in texts.items()}
+    paths = [folder / f"{name}{suffix}" for suffix in (".py", *(b.suffix for b in BACKENDS))]
+    present = filter(Path.is_file, paths)
+    return {path.name: without_solutions(path, path.read_text("utf-8-sig")) for path in present}
 
 
 @functools.cache
@@ -45,8 +44,8 @@ def _declared(path: Path, modified: int) -> Exercise:
         exercise = runpy.run_path(str(path)).get("EXERCISE")
         if not isinstance(exercise, Exercise) or exercise.name != path.stem:
             raise ValueError(f"it must set EXERCISE to an Exercise named {path.stem!r}")
-        if any(path.with_suffix(suffix).exists() for suffix in _CODE):
-            exercise = replace(exercise, folder=path.parent)
+        beside = (replace(exercise, folder=path.parent, backend=backend) for backend in BACKENDS)
+        exercise = next((own for own in beside if own.path.exists()), exercise)
         _validate(exercise)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

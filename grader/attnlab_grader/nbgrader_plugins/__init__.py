@@ -7,6 +7,7 @@ from nbgrader.preprocessors import ClearSolutions, Execute
 from nbgrader.validator import Validator
 from traitlets.config import Config
 
+from attnlab_grader.classroom.jobs.scores import CELL_SECONDS, RequireScores
 from attnlab_grader.nbgrader_plugins.autograde import Marking
 from attnlab_grader.nbgrader_plugins.exchange import (
     CollectWithoutLinks,
@@ -14,14 +15,10 @@ from attnlab_grader.nbgrader_plugins.exchange import (
 )
 from attnlab_grader.nbgrader_plugins.export import QuotedCsvExport
 from attnlab_grader.nbgrader_plugins.release import (
-    ClearKernelSolutions,
     FinishRelease,
-    PrepareRelease,
     RemoveRubrics,
 )
-from attnlab_grader.nbgrader_plugins.scores import CELL_SECONDS, RequireScores
-
-__all__ = ["CELL_SECONDS", "ClearKernelSolutions", "RequireScores", "configure"]
+from attnlab_grader.study.stubs import ClearKernelSolutions, PrepareRelease
 
 
 def _swapped(owner: type, setting: str, old: type, new: list[type]) -> list[type]:
@@ -35,7 +32,8 @@ def configure(config: Config, *, run_notebooks: bool = False) -> None:
     With `run_notebooks`, `nbgrader autograde` executes each student's whole notebook, unconfined.
     """
     # nbgrader asks the `alembic` command for a new gradebook's version, and has no setting for
-    # it. That takes seconds, and fails in an environment that is not activated.
+    # it. That takes seconds, and fails in an environment that is not activated. Because of this
+    # line, pyproject.toml bounds nbgrader's version.
     api.get_alembic_version = ScriptDirectory(dbutil.ALEMBIC_DIR).get_current_head
     stubs: list[type] = [ClearKernelSolutions, PrepareRelease]
     releasing = _swapped(GenerateAssignment, "preprocessors", ClearSolutions, stubs)

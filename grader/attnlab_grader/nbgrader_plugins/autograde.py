@@ -18,15 +18,15 @@ from traitlets import Bool
 
 from attnlab.errors import AttnlabError
 from attnlab.sandbox import Kind
-from attnlab_grader.grading.course import Course
-from attnlab_grader.grading.outcome import Outcome
-from attnlab_grader.grading.records import Student
-from attnlab_grader.grading.run import Grading
-from attnlab_grader.intake.layouts import from_submitted
-from attnlab_grader.intake.roster import Person
-from attnlab_grader.jobs.job import checker_version
-from attnlab_grader.jobs.pools import local_pool
-from attnlab_grader.jobs.supervisor import obstacle
+from attnlab_grader.checking.version import checker_version
+from attnlab_grader.classroom.grading.course import Course
+from attnlab_grader.classroom.grading.outcome import Outcome
+from attnlab_grader.classroom.grading.records import Student
+from attnlab_grader.classroom.grading.run import Grading
+from attnlab_grader.classroom.intake.layouts import from_submitted
+from attnlab_grader.classroom.intake.roster import Person
+from attnlab_grader.classroom.jobs.pools import local_pool
+from attnlab_grader.classroom.jobs.supervisor import unavailable_reason
 
 
 class Marking(NotebookExporter):
@@ -41,7 +41,7 @@ class Marking(NotebookExporter):
         self._gradings: dict[str, Grading] = {}
         self._kind: Kind = "bubblewrap" if self.sandbox else "none"
         try:
-            if why := obstacle(self._kind, checker_version()):
+            if why := unavailable_reason(self._kind, checker_version()):
                 raise AttnlabError(why)
             self._converter.assignments = self._notebooks_to_write()
         except AttnlabError as error:

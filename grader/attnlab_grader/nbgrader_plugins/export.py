@@ -9,9 +9,9 @@ from nbgrader import api
 from nbgrader.plugins import ExportPlugin
 from sqlalchemy import select
 
-from attnlab_grader.grading.gradebook import score_of
-from attnlab_grader.places import write_whole
-from attnlab_grader.results.tables import as_csv
+from attnlab.files import atomic_write
+from attnlab_grader.classroom.grading.gradebook import score_of
+from attnlab_grader.classroom.results.tables import as_csv
 
 _COLUMNS = (
     *("assignment", "duedate", "timestamp", "student_id", "last_name", "first_name", "email"),
@@ -26,7 +26,7 @@ class QuotedCsvExport(ExportPlugin):  # type: ignore[misc]
         rows = (
             ["" if cell is None else str(cell) for cell in row] for row in self._rows(gradebook)
         )
-        write_whole(Path(destination), as_csv([_COLUMNS, *rows]))
+        atomic_write(Path(destination), as_csv([_COLUMNS, *rows]))
 
     def _rows(self, gradebook: Any) -> Iterator[list[Any]]:
         def table(model: Any, *order: str) -> list[Any]:

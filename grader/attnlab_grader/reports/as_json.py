@@ -10,7 +10,7 @@ from attnlab_grader.checking.verdict import Failure, Mismatch, Verdict
 def json_report(verdict: Verdict) -> dict[str, Any]:
     return {
         "exercise": verdict.exercise,
-        "score": verdict.score,
+        "score": None if verdict.status == "error" else verdict.score,
         "max_score": verdict.max_score,
         "status": verdict.status,
         "message": verdict.message,

@@ -34,6 +34,7 @@ HEADLINES = {
     "compile-error": "It does not compile.",
     "refused": "It uses something that the checker cannot count.",
     "wrong-signature": "The signature is not the exercise's.",
+    "error": "This machine is at fault, and not your answer. No score was given.",
 }
 
 
@@ -55,6 +56,7 @@ class ErrorMap:
 
 def headline(verdict: Verdict) -> str:
     score = f"{verdict.score} of {verdict.max_score} points"
+    score = "not checked" if verdict.status == "error" else score
     return f"{verdict.exercise}: {score}. {HEADLINES[verdict.status]}"
 
 

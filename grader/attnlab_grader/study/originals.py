@@ -1,12 +1,12 @@
 """What each file of a workspace held when it came, so that an update can tell what was edited."""
 
-import functools
 import hashlib
 import json
 from pathlib import Path
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.places import STATE_FOLDER, read_json, write_json
+from attnlab_grader.places import STATE_FOLDER
+from attnlab_grader.storage import read_json, write_json
 
 WHOLE = ""  # the one part of a file that is no notebook
 
@@ -26,12 +26,6 @@ def _parts(name: str, content: bytes) -> dict[str, str]:
 def _version(source: Path) -> str:
     content = source.read_bytes()
     return digest(repr(json.loads(content)["cells"]) if source.suffix == ".ipynb" else content)
-
-
-@functools.cache
-def _unrecorded() -> dict[str, dict[str, str]]:
-    """The notebooks of the last release whose workspaces kept no record of their own."""
-    return dict(json.loads(Path(__file__).with_name("unrecorded.json").read_bytes()))
 
 
 class Originals:
@@ -55,9 +49,7 @@ class Originals:
 
     def history(self, name: str) -> dict[str, list[str]]:
         """For each cell, by its id, the digest of every text that it came with, the latest last."""
-        if name in self._files:
-            return dict(self._files[name]["history"])
-        return {part: [first] for part, first in _unrecorded().get(name, {}).items()}
+        return dict(self._files.get(name, {}).get("history", {}))
 
     def is_current(self, name: str, source: Path) -> bool:
         return bool(self._files.get(name, {}).get("version") == _version(source))

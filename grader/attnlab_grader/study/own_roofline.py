@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.building.toolchain import cpu_description
-from attnlab.cuda_kernel import CudaKernel, kernel_for
-from attnlab.errors import AttnlabError
+from attnlab.errors import AttnlabError, ToolchainError
 from attnlab.gpu.points import CudaPoint, place_cuda
-from attnlab.reference.oracle import attention_parts
+from attnlab.host import cpu_description
+from attnlab.kernel import CudaKernel, Kernel
+from attnlab.oracles.attention import attention_parts
 from attnlab.timing.points import Point, place, place_torch
 from attnlab.timing.roofs import Roofs, measure_roofs
 from attnlab.waiting import doing
-from attnlab_grader.places import STATE_FOLDER, read_json, write_json
-from attnlab_grader.progress import load_progress
+from attnlab_grader.places import STATE_FOLDER
+from attnlab_grader.storage import read_json, write_json
 from attnlab_grader.study.originals import digest
+from attnlab_grader.study.saved_answers import load_answers
 
 LENGTH, SIZE = 384, 64
 ON_THE_CPU = tuple(f"{name}_attention" for name in ("naive", "blocked", "fused", "flash", "simd"))
@@ -76,9 +77,8 @@ def _tensors(name: str) -> list[np.ndarray]:
 
 def _place(name: str, code: str) -> Point | CudaPoint:
     tensors, label = _tensors(name), name.removesuffix("_attention")
-    with contextlib.closing(kernel_for(name, code)) as kernel:
-        on_device = isinstance(kernel, CudaKernel)
-        kernel(*tensors, **({} if on_device else {"threads": 1}))
+    with contextlib.closing(Kernel(name, code)) as kernel:
+        kernel(*tensors, threads=1)
         if not np.allclose(tensors[-1], attention_parts(*tensors[:3])[0], rtol=0, atol=2e-3):
             raise AttnlabError("its result is wrong")
         if isinstance(kernel, CudaKernel):
@@ -92,6 +92,8 @@ def _measure(codes: dict[str, str]) -> OwnRoofline:
         try:
             with doing(f"measuring your kernels, {number} of {len(codes)}"):
                 point = _place(name, code)
+        except ToolchainError:  # it must not be kept as a fault of the kernel
+            raise
         except (AttnlabError, ValueError, TypeError) as error:
             found.left_out.append(f"{name} is left out: {str(error).splitlines()[0]}")
         else:
@@ -120,7 +122,7 @@ def _kept(path: Path, key: str) -> OwnRoofline | None:
 
 def own_roofline(workspace: Path, again: bool = False) -> OwnRoofline:
     """Of each exercise's best saved answer, if that is right on this problem."""
-    saved = {name: load_progress(workspace, name) for name in (*ON_THE_CPU, *IN_CUDA)}
+    saved = {name: load_answers(workspace, name) for name in (*ON_THE_CPU, *IN_CUDA)}
     codes = {name: each.best.code for name, each in saved.items() if each and each.best.score}
     if not codes:
         return OwnRoofline()

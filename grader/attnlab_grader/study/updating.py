@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.places import write_whole
+from attnlab.files import atomic_write
 from attnlab_grader.study.merging import History, are_alike, has_older_text, merge
 from attnlab_grader.study.originals import WHOLE, Originals, digest
-from attnlab_grader.workspace import Copy, student_copies
+from attnlab_grader.study.workspace import Copy, student_copies
 
 BACKUPS = "backups"
 
@@ -38,7 +38,7 @@ def _back_up(workspace: Path, name: str, content: bytes, stamp: str) -> str:
     folders = (stamp + f"-{n}" * (n > 1) for n in itertools.count(1))
     places = (f"{BACKUPS}/{folder}/{name}" for folder in folders)
     place = next(place for place in places if not os.path.lexists(workspace / place))
-    write_whole(workspace / place, content)
+    atomic_write(workspace / place, content)
     return place
 
 
@@ -81,11 +81,11 @@ def update(workspace: Path) -> Iterator[str]:
         elif own is not None and digest(new) in history.get(WHOLE, [])[-1:]:
             continue
         if own is None:
-            write_whole(workspace / copy.name, result)
+            atomic_write(workspace / copy.name, result)
             yield f"Added {copy.name}."
         elif result != own:
             place = _back_up(workspace, copy.name, own, stamp)
-            write_whole(workspace / copy.name, result)
+            atomic_write(workspace / copy.name, result)
             yield f"Updated {copy.name}.{remark} Your old copy is {place}."
         originals.note(copy.name, copy.source, new)
 
@@ -113,6 +113,6 @@ def restore(workspace: Path, path: Path) -> str:
     if own == new:
         return f"{copy.name} is already as it first came."
     place = "" if own is None else _back_up(workspace, copy.name, own, _stamp())
-    write_whole(workspace / copy.name, new)
+    atomic_write(workspace / copy.name, new)
     originals.note(copy.name, copy.source, new)
     return f"Restored {copy.name}." + f" Your old copy is {place}." * bool(place)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from attnlab.benchmarks import pacers, turns
-from attnlab.benchmarks.turns import Call, Row
-from attnlab.reference.api import attention
-from attnlab.reference.decoding import paged_attention
-from attnlab.reference.oracle import attention_oracle
+from attnlab.benchmarks import pacers
+from attnlab.library.api import attention
+from attnlab.library.decoding import paged_attention
+from attnlab.oracles.attention import attention_oracle
+from attnlab.timing import harness
 from attnlab.timing.caches import cache_sizes
+from attnlab.timing.harness import Call, Row
 
 PAGE_SIZE = 16
 _CACHES_WORTH = 8  # of the last level, before a KV cache is read again
@@ -33,9 +34,9 @@ ONE_KV_HEAD = Shape(4, 1, 131072, 128)
 
 def layers(shape: Shape, dtype: torch.dtype) -> tuple[torch.Tensor, list[torch.Tensor]]:
     """q, and as many copies of k and v, stacked, as it takes to overflow the last-level cache."""
-    kv = turns.random_tensor(2, 1, shape.Hkv, shape.Lk, shape.D, dtype=dtype)
+    kv = harness.random_tensor(2, 1, shape.Hkv, shape.Lk, shape.D, dtype=dtype)
     wanted = min(_CACHES_WORTH * max(cache_sizes().values()), _MOST_BYTES)
-    q = turns.random_tensor(1, shape.Hq, 1, shape.D, dtype=dtype, seed=1)
+    q = harness.random_tensor(1, shape.Hq, 1, shape.D, dtype=dtype, seed=1)
     return q, [kv, *(kv.clone() for _ in range(1, math.ceil(wanted / kv.nbytes)))]
 
 
@@ -88,22 +89,22 @@ def compare(shape: Shape, dtype: torch.dtype) -> Row:
     contiguous = expected_output(q, *caches[0])
     paged = {f"paged {way}": _expected_of_pages(q, caches[0], way) for way in ("NHD", "HND")}
     for name, call in by_layer[0].items():
-        turns.validate(f"{name} at {shape}", call().reshape(q.shape), paged.get(name, contiguous))
-    calls = {name: turns.in_rotation(ways[name] for ways in by_layer) for name in by_layer[0]}
+        harness.validate(f"{name} at {shape}", call().reshape(q.shape), paged.get(name, contiguous))
+    calls = {name: harness.in_rotation(ways[name] for ways in by_layer) for name in by_layer[0]}
     fmas, reads = pacers.arithmetic(), pacers.reading(caches)
-    times = turns.in_turns({"peak": fmas, "bandwidth": reads, **calls})
+    times = harness.time_calls({"peak": fmas, "bandwidth": reads, **calls})
     flops, own = 4 * shape.Hq * shape.Lk * shape.D, times["attnlab"]
     of_peak = pacers.share_of(fmas, times.pop("peak"), flops, own)
     of_bandwidth = pacers.share_of(reads, times.pop("bandwidth"), caches[0].nbytes, own)
     return {
         "shape": list(shape),
-        "dtype": turns.name_of(dtype),
+        "dtype": harness.name_of(dtype),
         "flops": flops,
         "bytes": caches[0].nbytes,
-        "seconds": {name: turns.quartiles(seconds) for name, seconds in times.items()},
-        "of_roofline": turns.quartiles(map(max, of_peak, of_bandwidth)),
+        "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
+        "of_roofline": harness.quartiles(map(max, of_peak, of_bandwidth)),
         "over": {
-            name: turns.speed_ratio(times["attnlab"], seconds)
+            name: harness.speed_ratio(times["attnlab"], seconds)
             for name, seconds in times.items()
             if name != "attnlab"
         },
@@ -113,17 +114,19 @@ def compare(shape: Shape, dtype: torch.dtype) -> Row:
 def scaling(shape: Shape) -> Row:
     """All of torch's threads against one."""
     q, caches = layers(shape, torch.float32)
-    turns.validate(f"attnlab at {shape}", attention(q, *caches[0]), expected_output(q, *caches[0]))
+    harness.validate(
+        f"attnlab at {shape}", attention(q, *caches[0]), expected_output(q, *caches[0])
+    )
     threads = torch.get_num_threads()
-    decode = turns.in_rotation(partial(attention, q, *kv) for kv in caches)
+    decode = harness.in_rotation(partial(attention, q, *kv) for kv in caches)
 
     def on(count: int) -> None:
         torch.set_num_threads(count)
         decode()
 
     try:
-        times = turns.in_turns({"all": partial(on, threads), "one": partial(on, 1)})
+        times = harness.time_calls({"all": partial(on, threads), "one": partial(on, 1)})
     finally:
         torch.set_num_threads(threads)
-    speed_up = turns.speed_ratio(times["all"], times["one"])
+    speed_up = harness.speed_ratio(times["all"], times["one"])
     return {"shape": list(shape), "threads": threads, "over_one_thread": speed_up}

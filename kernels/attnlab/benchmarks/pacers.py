@@ -12,11 +12,11 @@ from pathlib import Path
 
 import torch
 
-from attnlab.benchmarks import turns
-from attnlab.benchmarks.turns import Call
 from attnlab.building.source import Source
 from attnlab.running.arguments import pack_words
 from attnlab.running.in_process import InProcessKernel
+from attnlab.timing import harness
+from attnlab.timing.harness import Call
 from attnlab.timing.roofs import probe_source
 
 _WAYS_TO_READ = 4
@@ -46,10 +46,10 @@ def reading(tensors: Sequence[torch.Tensor]) -> Call:
         return _pace(tensor.data_ptr(), tensor.nbytes // 2**20, way)
 
     ways = {
-        str(way): turns.in_rotation(partial(read, tensor, way) for tensor in tensors)
+        str(way): harness.in_rotation(partial(read, tensor, way) for tensor in tensors)
         for way in range(_WAYS_TO_READ)
     }
-    return ways[turns.fastest(ways)]
+    return ways[harness.fastest(ways)]
 
 
 def share_of(pacer: Call, paces: list[float], amount: int, times: list[float]) -> list[float]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from attnlab.benchmarks.turns import Call
+from attnlab.timing.harness import Call
 
 
 def onnx_version() -> str | None:

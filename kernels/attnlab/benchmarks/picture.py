@@ -1,5 +1,6 @@
 """The prefill and decoding results on main memory's roofline."""
 
+import io
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from attnlab.benchmarks.turns import Row
 from attnlab.errors import AttnlabError
+from attnlab.files import atomic_write
 from attnlab.plots.style import BLUE, GREEN, GREY, ORANGE
+from attnlab.timing.harness import Row
 from attnlab.timing.roofs import Roofs
 
 _DRAWN = ("prefill", "decode")
@@ -66,7 +68,6 @@ def save(results: Row, path: Path) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
     ax.legend(loc="lower right", frameon=False, fontsize=9, labelspacing=0.8)
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise AttnlabError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower())
+    atomic_write(path, picture.getvalue())

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from attnlab.benchmarks import pacers, turns
+from attnlab.benchmarks import pacers
 from attnlab.benchmarks.peers import onnx_ways, torch_ways
-from attnlab.benchmarks.turns import Call, Row
-from attnlab.reference.api import attention
-from attnlab.reference.oracle import attention_oracle
+from attnlab.library.api import attention
+from attnlab.oracles.attention import attention_oracle
+from attnlab.timing import harness
+from attnlab.timing.harness import Call, Row
 from attnlab.timing.points import attention_flops
 
 _ROWS_CHECKED = 48
@@ -44,7 +45,7 @@ ODD_SHAPES = [
 
 def inputs(shape: Shape, dtype: torch.dtype = torch.float32) -> list[torch.Tensor]:
     return [
-        turns.random_tensor(shape.B, heads, shape.L, shape.D, dtype=dtype, seed=seed)
+        harness.random_tensor(shape.B, heads, shape.L, shape.D, dtype=dtype, seed=seed)
         for seed, heads in enumerate((shape.Hq, shape.Hkv, shape.Hkv))
     ]
 
@@ -69,32 +70,32 @@ def compare(shape: Shape, causal: bool, dtype: torch.dtype) -> Row:
     }
     for name, ways in contestants.items():
         for way, call in ways.items():
-            turns.validate(f"{name} ({way}) at {shape}", call()[:, :, rows], expected)
+            harness.validate(f"{name} ({way}) at {shape}", call()[:, :, rows], expected)
         if ways:
-            chosen[name] = turns.fastest(ways)
+            chosen[name] = harness.fastest(ways)
             calls[name] = ways[chosen[name]]
 
     fmas = pacers.arithmetic()
-    times = turns.in_turns({"peak": fmas, **calls})
+    times = harness.time_calls({"peak": fmas, **calls})
     paces = times.pop("peak")
     flops = attention_flops(q, k, v, causal)
     gflops = {name: flops / statistics.median(seconds) / 1e9 for name, seconds in times.items()}
     rival = max(gflops.keys() - {"attnlab"}, key=gflops.__getitem__)
-    low, ratio, high = turns.speed_ratio(times["attnlab"], times["torch"])
+    low, ratio, high = harness.speed_ratio(times["attnlab"], times["torch"])
     return {
         "shape": list(shape[:4]),
         "kv_heads": shape.Hkv,
-        "dtype": turns.name_of(dtype),
+        "dtype": harness.name_of(dtype),
         "causal": causal,
         "flops": flops,
         "bytes": 2 * q.nbytes + k.nbytes + v.nbytes,
-        "seconds": {name: turns.quartiles(seconds) for name, seconds in times.items()},
+        "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
         "called_as": chosen,
         "gflops": gflops["attnlab"],
         "torch_gflops": gflops["torch"],
         "onnxruntime_gflops": gflops.get("onnxruntime"),
         "speed_ratio": ratio,
         "ratio_quartiles": [low, high],
-        "of_peak": turns.quartiles(pacers.share_of(fmas, paces, flops, times["attnlab"])),
-        "over_faster_peer": turns.speed_ratio(times["attnlab"], times[rival]),
+        "of_peak": harness.quartiles(pacers.share_of(fmas, paces, flops, times["attnlab"])),
+        "over_faster_peer": harness.speed_ratio(times["attnlab"], times[rival]),
     }

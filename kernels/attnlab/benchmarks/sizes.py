@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from attnlab.benchmarks import prefill, turns
-from attnlab.benchmarks.turns import Row
-from attnlab.reference.api import attention
-from attnlab.reference.oracle import attention_oracle
+from attnlab.benchmarks import prefill
+from attnlab.library.api import attention
+from attnlab.oracles.attention import attention_oracle
+from attnlab.timing import harness
+from attnlab.timing.harness import Row
 
 TINY = prefill.Shape(1, 1, 8, 16, 1)
 LENGTHS, HEADS, HEAD_SIZE = (1600, 16000), 2, 64
@@ -25,12 +26,12 @@ def compare_tiny() -> Row:
         "torch": partial(scaled_dot_product_attention, q, k, v),
     }
     for name, call in calls.items():
-        turns.validate(f"{name} at {TINY}", call(), attention_oracle(q, k, v))
-    times = turns.in_turns(calls)
+        harness.validate(f"{name} at {TINY}", call(), attention_oracle(q, k, v))
+    times = harness.time_calls(calls)
     return {
         "shape": list(TINY[:4]),
-        "seconds": {name: turns.quartiles(seconds) for name, seconds in times.items()},
-        "of_torchs_time": turns.speed_ratio(times["torch"], times["attnlab"]),
+        "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
+        "of_torchs_time": harness.speed_ratio(times["torch"], times["attnlab"]),
     }
 
 
@@ -60,15 +61,15 @@ def compare_lengths() -> list[Row]:
         q, k, v = prefill.inputs(shape)
         rows = prefill.sample_rows(shape.L)
         calls[str(shape)] = call = partial(attention, q, k, v)
-        turns.validate(str(shape), call()[:, :, rows], attention_oracle(q[:, :, rows], k, v))
-    times = turns.in_turns(calls)
+        harness.validate(str(shape), call()[:, :, rows], attention_oracle(q[:, :, rows], k, v))
+    times = harness.time_calls(calls)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
         scratch = list(new.map(partial(_scratch_bytes, threads=torch.get_num_threads()), shapes))
     return [
         {
             "shape": list(shape[:4]),
             "flops": 4 * HEADS * shape.L**2 * HEAD_SIZE,
-            "seconds": turns.quartiles(seconds),
+            "seconds": harness.quartiles(seconds),
             "scratch_bytes": size,
         }
         for shape, seconds, size in zip(shapes, times.values(), scratch, strict=True)

@@ -9,9 +9,10 @@ import torch
 
 from attnlab.benchmarks import decode, prefill, sizes, sparse
 from attnlab.benchmarks.peers import onnx_version
-from attnlab.benchmarks.turns import Row, name_of
-from attnlab.building.toolchain import cpu_description, find_toolchain
+from attnlab.building.toolchain import find_toolchain
+from attnlab.host import cpu_description
 from attnlab.timing.caches import cache_sizes
+from attnlab.timing.harness import Row, name_of
 from attnlab.timing.roofs import measure_roofs, vector_width
 
 Progress = Callable[[str], object]

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from attnlab.benchmarks.turns import Row
+from attnlab.timing.harness import Row
 from attnlab.timing.roofs import Roofs
 from attnlab.units import format_bytes, format_seconds
 

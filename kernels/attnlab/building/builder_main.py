@@ -21,6 +21,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
     logging.disable(logging.WARNING)
     os.environ.pop("CC", None)  # torch would make it nvcc's host compiler, and CXX is meant
+    # load_inline has no option for either of these, so pyproject.toml bounds torch's version.
     # A kernel needs none of torch's libraries, and the runner could not load them.
     cpp_extension._prepare_ldflags = lambda flags, *_, **__: flags
     # Loading runs a library's static initialisers, so it is left to the expendable runner.

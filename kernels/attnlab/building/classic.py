@@ -6,7 +6,8 @@ import shlex
 import shutil
 import tempfile
 
-from attnlab.building.toolchain import find_toolchain, search_path
+from attnlab.building.toolchain import find_toolchain
+from attnlab.host import search_path
 
 
 def prepare_load_inline() -> str:

@@ -4,20 +4,21 @@ import shlex
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from attnlab.building.cache import cached_build
-from attnlab.building.commands import (
+from attnlab.building.compiler import (
     BUILD_MEMORY_BYTES,
     BUILD_SECONDS,
     TOO_SLOW,
-    keep_line_tables,
-    precompiled_prelude,
+    build_failure,
+    keep_debug_info,
     run_compiler,
 )
 from attnlab.building.diagnostics import tidy
-from attnlab.building.nvcc import Nvcc
 from attnlab.building.source import CELL_FOLDER, Source
-from attnlab.building.toolchain import IS_MAC, Toolchain, find_toolchain
+from attnlab.building.support import precompile_prelude, using_prelude
+from attnlab.building.toolchain import Toolchain, find_toolchain
 from attnlab.errors import CompileError, ToolchainError
 from attnlab.sandbox import active_sandbox
 from attnlab.worker import Worker, WorkerDied
@@ -34,6 +35,14 @@ class Extension:
     warnings: str
 
 
+@dataclass(frozen=True)
+class Toolkit:
+    """A CUDA toolkit."""
+
+    home: Path  # holds bin/nvcc
+    version: tuple[int, ...]
+
+
 def warm_builder(toolchain: Toolchain) -> Worker:
     """Starts the builder if need be. It imports torch while the caller goes on."""
     if toolchain not in _builders or not _builders[toolchain].alive:
@@ -48,24 +57,20 @@ def _for_ninja(flags: list[str]) -> list[str]:
 
 
 def build_extension(source: Source) -> Extension:
+    """A C++ cell, optimised for this processor."""
     toolchain = find_toolchain()
-    flags = [*toolchain.cell_flags, *toolchain.native_flags]
-    link_flags = [] if toolchain.openmp_runtime else ["-fopenmp"]
-    link_flags += [] if IS_MAC else ["-Wl,--no-undefined"]
-    if active_sandbox():
-        return _build_without_torch(toolchain, source, flags, link_flags)
-    return load_inline(source, flags, link_flags)
+    link_flags = [*toolchain.openmp_link_flags, *toolchain.no_undefined_flags]
+    build = _build_without_torch if active_sandbox() else load_inline
+    return build(source, toolchain.optimised_flags, link_flags)
 
 
-def _build_without_torch(
-    toolchain: Toolchain, source: Source, flags: list[str], link_flags: list[str]
-) -> Extension:
+def _build_without_torch(source: Source, flags: list[str], link_flags: list[str]) -> Extension:
     """The same library. A sandbox has no torch in it, and lasts for one answer only."""
-    link_flags = [*link_flags, *["-undefined", "dynamic_lookup"] * IS_MAC]
+    toolchain = find_toolchain()
 
     def build(folder: Path) -> None:
         (folder / "main.cpp").write_text(source.write_cells(folder))
-        arguments = [*flags, *precompiled_prelude(toolchain, flags), "main.cpp"]
+        arguments = [*flags, *using_prelude(precompile_prelude(toolchain, flags)), "main.cpp"]
         arguments += ["-shared", *link_flags, "-o", LIBRARY_NAME]
         (folder / "warnings.txt").write_text(run_compiler(toolchain, arguments, folder), "utf-8")
 
@@ -77,46 +82,51 @@ def _finished(folder: Path) -> Extension:
 
 
 def load_inline(
-    source: Source, flags: list[str], link_flags: list[str], nvcc: Nvcc | None = None
+    source: Source, flags: list[str], link_flags: list[str], toolkit: Toolkit | None = None
 ) -> Extension:
-    """With `nvcc`, the cell is CUDA and `flags` are nvcc's."""
+    """With `toolkit`, the cell is CUDA and `flags` are nvcc's."""
     toolchain = find_toolchain()
 
     def build(folder: Path) -> None:
         if set(str(folder)) & set("$:"):  # torch writes it into a ninja file unescaped
             problem = f"ninja cannot build in {folder.parent}, which has a $ or a : in its path"
-            raise ToolchainError(f"{problem}. Set ATTNLAB_CACHE to another folder.")
-        short_names = f"-fmacro-prefix-map={folder}/{CELL_FOLDER}/="  # for assert's message
-        for_cpp = [] if nvcc else [short_names, *map(str, precompiled_prelude(toolchain, flags))]
-        text = source.write_cells(folder)
-        if nvcc and source.defines_function:
+            raise ToolchainError(problem, "set ATTNLAB_CACHE to another folder")
+        text, all_flags = source.write_cells(folder), [*flags]
+        if not toolkit:
+            all_flags += [f"-fmacro-prefix-map={folder}/{CELL_FOLDER}/="]  # for assert's message
+            all_flags += map(str, using_prelude(precompile_prelude(toolchain, flags)))
+        elif source.defines_function:
             text += "#include <attnlab/gpu_entry.h>\n"
         request = {
             "folder": str(folder),
             "library": LIBRARY_NAME,
             "source": text,
-            "flags": _for_ninja([*flags, *for_cpp]),
+            "flags": _for_ninja(all_flags),
             "link_flags": _for_ninja(link_flags),
-            "cuda_home": str(nvcc.home) if nvcc else "",
+            "cuda_home": str(toolkit.home) if toolkit else "",
         }
-        printed: list[str] = []
-        try:
-            with _one_at_a_time:
-                builder = warm_builder(toolchain)
-                reply = builder.ask(request, seconds=BUILD_SECONDS, on_output=printed.append)
-        except TimeoutError:
-            raise CompileError(TOO_SLOW) from None
-        except WorkerDied as death:
-            problem = f"The builder ended with {death}.\n{''.join(printed)[-2000:]}"
-            raise ToolchainError(f"{problem}\nTry again, or run `attnlab doctor`.") from None
-        messages = tidy("".join(printed), folder)
-        if reply["error"] and not messages:
-            raise ToolchainError(
-                f"{reply['error']}\n{''.join(printed)[-2000:]}\nRun `attnlab doctor`."
-            )
-        if reply["error"]:
-            raise CompileError(messages)
-        keep_line_tables(folder / LIBRARY_NAME)
-        (folder / "warnings.txt").write_text(messages, "utf-8")
+        warnings = _ask_builder(toolchain, request, folder)
+        keep_debug_info(toolchain, folder / LIBRARY_NAME)
+        (folder / "warnings.txt").write_text(warnings, "utf-8")
 
-    return _finished(cached_build(toolchain, (source, flags, link_flags, nvcc), build))
+    inputs = (source, flags, link_flags, toolkit)
+    return _finished(cached_build(toolchain, inputs, build, headers=source.headers))
+
+
+def _ask_builder(toolchain: Toolchain, request: dict[str, Any], folder: Path) -> str:
+    """Returns the compiler's warnings."""
+    printed: list[str] = []
+    try:
+        with _one_at_a_time:
+            builder = warm_builder(toolchain)
+            reply = builder.ask(request, seconds=BUILD_SECONDS, on_output=printed.append)
+    except TimeoutError:
+        raise CompileError(TOO_SLOW) from None
+    except WorkerDied as death:
+        last_words = "".join(printed)[-2000:].strip()
+        raise ToolchainError(f"The builder ended with {death}. {last_words}") from None
+    if reply["error"] and not printed:
+        raise ToolchainError(reply["error"])
+    if reply["error"]:
+        raise build_failure("".join(printed), folder)
+    return tidy("".join(printed), folder)

@@ -14,8 +14,7 @@ _COMMENT_OR_STRING = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL
 )
 QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"(\w+)"', re.MULTILINE)
-_CUDA_WORD = re.compile(r"\b(__global__|__device__|cudaStream_t|cudaMalloc|cudaGetDevice\w*)\b|<<<")
-_AMPERE_PTX = re.compile(r'"[^"\n]*\b(mma\.sync\.aligned\.m16n8k16|cp\.async\.)')
+_ANY_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^<>"\n]+)[>"]', re.MULTILINE)
 
 
 def code_only(text: str) -> str:
@@ -25,7 +24,7 @@ def code_only(text: str) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """C++ that defines the function `name`, with the cells that it includes."""
+    """Code that defines the function `name`, with the cells that it includes."""
 
     name: str
     code: str
@@ -37,7 +36,7 @@ class Source:
             raise CompileError(f"{self.name!r} cannot name a kernel. Use its C++ function's name.")
         if len(self.code) > SOURCE_LIMIT_BYTES:
             limit = SOURCE_LIMIT_BYTES // 1024
-            raise CompileError(f"{self.name} is over the limit of {limit} KiB of C++. Shorten it.")
+            raise CompileError(f"{self.name} is over the limit of {limit} KiB of code. Shorten it.")
 
     @property
     def cells(self) -> tuple["Source", ...]:
@@ -48,26 +47,16 @@ class Source:
         return re.search(rf"\b{self.name}\s*\(", code_only(self.code)) is not None
 
     @property
-    def is_cuda(self) -> bool:
-        return any(_CUDA_WORD.search(code_only(cell.code)) for cell in self.cells)
-
-    @property
-    def needs_ampere(self) -> bool:
-        """Whether it holds PTX that cards before compute capability 8.0 lack, and no other way."""
-        text = "".join(cell.code for cell in self.cells)
-        return bool(_AMPERE_PTX.search(text)) and "__CUDA_ARCH__" not in text
-
-    @property
-    def _has_own_instantiate(self) -> bool:
-        """A C++ cell may define a macro of that name, and ours then makes way."""
-        own = (re.search(r"#\s*define\s+INSTANTIATE\b", code_only(c.code)) for c in self.cells)
-        return any(own) and not self.is_cuda
+    def headers(self) -> set[str]:
+        """What its cells include, other than each other."""
+        included = {name for cell in self.cells for name in _ANY_INCLUDE.findall(cell.code)}
+        return included - {cell.name for cell in self.cells}
 
     @property
     def variants(self) -> list[str]:
         """What Python can call: the function, or the instances that INSTANTIATE names."""
         lists = re.findall(rf"\bINSTANTIATE\s*\(\s*{self.name}\s*,([^()]*)\)", code_only(self.code))
-        types = lists[-1].split(",") if lists and not self._has_own_instantiate else []
+        types = lists[-1].split(",") if lists else []
         return [f"{self.name}<{name.strip()}>" for name in types] or [self.name]
 
     def linked(self, cells: Mapping[str, "Source"]) -> "Source":
@@ -117,7 +106,9 @@ class Source:
             (folder / CELL_FOLDER / cell.name).write_text(text, "utf-8", errors="replace")
         functions = ", ".join(f"&{variant}" for variant in self.variants)
         entry = f"ATTNLAB_ENTRY({functions})\n" if self.defines_function else ""
-        undefine = "#undef INSTANTIATE\n" if self._has_own_instantiate else ""
+        # A cell may define a macro of that name for itself.
+        own = (re.search(r"#\s*define\s+INSTANTIATE\b", code_only(c.code)) for c in self.cells)
+        undefine = "#undef INSTANTIATE\n" if any(own) else ""
         return (
             f'#include <attnlab/entry.h>\n{undefine}#include "{CELL_FOLDER}/{self.name}"\n{entry}'
         )

@@ -1,1 +1,1 @@
-"""Real GPUs: finding one, building for it with nvcc, and running on it."""
+"""Named cards, and measuring on a real one."""

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from attnlab.errors import AttnlabError
+from attnlab.backends.cuda.driver import SET_UP, unavailable_reason
 from attnlab.gpu import tensor_bench
-from attnlab.gpu.contest import ROUNDS, Attention, Call, in_turns, speed_ratio
-from attnlab.gpu.driver import SET_UP, obstacle
 from attnlab.gpu.points import measure_card
-from attnlab.reference.cuda import trace
+from attnlab.gpu.workload import ROUNDS, Attention, Call, time_on
+from attnlab.library.cuda import trace
+from attnlab.timing import harness
 
 SHAPES = ((4, 16, 4, 1024, 64), (1, 32, 8, 4096, 128), (1, 8, 8, 2048, 256))  # B, Hq, Hkv, L, D
 TRACE_SIZE = 16_384
@@ -23,17 +23,17 @@ _DTYPES = (torch.float32, torch.float16)
 
 def why_not() -> str:
     """Why CUDA tensors cannot be used here, or "" if they can."""
-    if reason := obstacle():
-        return reason
+    if reason := unavailable_reason():
+        return str(reason)
     return "" if torch.cuda.is_available() else f"this build of torch has no CUDA. {SET_UP}"
 
 
-def _in_turns(ours: Call, theirs: Call, device: str, rounds: int) -> dict[str, float]:
-    own, other = in_turns([ours, theirs], device, rounds)
+def _beside_torch(ours: Call, theirs: Call, device: str, rounds: int) -> dict[str, float]:
+    own, other = time_on(device, {"attnlab": ours, "torch": theirs}, rounds).values()
     return {
         "seconds": statistics.median(own),
         "torch_seconds": statistics.median(other),
-        "speed_ratio": speed_ratio(own, other),
+        "speed_ratio": harness.speed_ratio(own, other)[1],
     }
 
 
@@ -43,14 +43,13 @@ def compare_attention(
     work = Attention(shape, dtype, causal, device)
     ours = work.validated("attnlab", work.ours("cuda"))
     theirs = work.validated("torch", work.torch)
-    return {"work": str(work), "flops": work.flops, **_in_turns(ours, theirs, device, rounds)}
+    return {"work": str(work), "flops": work.flops, **_beside_torch(ours, theirs, device, rounds)}
 
 
 def compare_trace(size: int, device: str, rounds: int = ROUNDS) -> dict[str, Any]:
     matrix = torch.rand(size, size, device=device)
-    if not torch.isclose(trace(matrix).double(), matrix.diagonal().double().sum(), rtol=1e-4):
-        raise AttnlabError("attnlab's trace is wrong, so it was not timed.")
-    timing = _in_turns(partial(trace, matrix), matrix.trace, device, rounds)
+    harness.validate("attnlab's trace", trace(matrix), matrix.diagonal().double().sum(), 1e-4)
+    timing = _beside_torch(partial(trace, matrix), matrix.trace, device, rounds)
     return {"work": f"trace [{size}, {size}] float32", "flops": size, **timing}
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.cuda_kernel import CudaKernel
+from attnlab.backends.cuda.driver import require_gpu
 from attnlab.gpu.cards import Card
-from attnlab.gpu.driver import require_gpu
+from attnlab.kernel import CudaKernel
 from attnlab.timing.points import flops_of_call
 from attnlab.units import format_bytes
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from attnlab.gpu.contest import ROUNDS, Attention, Call, in_turns, speed_ratio
+from attnlab.gpu.workload import ROUNDS, Attention, Call, time_on
+from attnlab.timing import harness
 
 # As in the FlashAttention papers, a batch always has 16,384 tokens, and its heads 2,048 columns.
 LENGTHS = (1024, 2048, 4096, 8192, 16_384)
@@ -37,13 +38,13 @@ def compare(
     work = Attention(shape, dtype, causal, device)
     calls = {"attnlab": work.ours("cuda_mma")}
     calls |= {name: call for name, peer in PEERS.items() if (call := _held_to(peer, work.torch))}
-    validated = [work.validated(name, call) for name, call in calls.items()]
-    times = dict(zip(calls, in_turns(validated, device, rounds), strict=True))
+    times = time_on(device, {name: work.validated(name, c) for name, c in calls.items()}, rounds)
+    ratios = {n: harness.speed_ratio(times["attnlab"], times[n])[1] for n in PEERS if n in times}
     return {
         "work": str(work),
         "flops": work.flops,
         "seconds": {name: statistics.median(seconds) for name, seconds in times.items()},
-        "speed_ratios": {n: speed_ratio(times["attnlab"], times[n]) for n in PEERS if n in times},
+        "speed_ratios": ratios,
     }
 
 

@@ -5,18 +5,20 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 from transformers import DynamicCache, StaticCache
 
-from attnlab.building.toolchain import cpu_description
 from attnlab.errors import AttnlabError
+from attnlab.host import cpu_description
 from attnlab.huggingface import FastLinears, InPlaceCache, Sparq, advance, load, register
 from attnlab.huggingface.text import check_length, using
+from attnlab.timing import harness
 
 STOCK = "stock transformers"
 _WARM_UP = 2
@@ -56,7 +58,7 @@ def time_decoding(
 ) -> dict[str, list[float]]:
     """The seconds of each step. Every setup starts from the cache `context` and is fed `tokens`.
 
-    They take turns, `burst` tokens at a time, so that a noisy machine slows them all alike.
+    They are interleaved, `burst` tokens at a time, so that a noisy machine slows them all alike.
     """
     if tokens.shape[1] <= _WARM_UP:
         raise ValueError(f"Give more than {_WARM_UP} tokens: that many only warm up")
@@ -65,15 +67,19 @@ def time_decoding(
             raise ValueError(f"The cache of {name!r} has been used. Make the setups afresh")
         for index, layer in enumerate(context.layers):
             setup.cache.update(layer.keys, layer.values, index)
-    seconds: dict[str, list[float]] = {name: [] for name in setups}
-    for some in tokens.split(burst, 1):
-        for name, (cache, attention, linears) in setups.items():
-            with using(model, attention), linears:
-                for token in some.split(1, 1):
-                    start = time.perf_counter()
-                    logits = advance(model, token, cache)
-                    seconds[name].append(time.perf_counter() - start)
-            check(name, logits)
+    bursts = tokens.split(burst, 1)
+
+    def trial(name: str, remaining: Iterator[torch.Tensor]) -> Iterator[float]:
+        cache, attention, linears = setups[name]
+        with using(model, attention), linears:
+            for token in next(remaining).split(1, 1):
+                start = time.perf_counter()
+                logits = advance(model, token, cache)
+                yield time.perf_counter() - start
+        check(name, logits)
+
+    trials = {name: partial(trial, name, iter(bursts)) for name in setups}
+    seconds = harness.interleave(trials, len(bursts))
     return {name: samples[_WARM_UP:] for name, samples in seconds.items()}
 
 
@@ -98,7 +104,7 @@ def run(model: Any, context: int, new_tokens: int) -> dict[str, Any]:
         {
             "setup": name,
             "seconds": statistics.median(samples),
-            "quartiles": statistics.quantiles(samples)[::2],
+            "quartiles": harness.quartiles(samples)[::2],
             "speed_ratio": statistics.median(seconds[STOCK]) / statistics.median(samples),
         }
         for name, samples in seconds.items()

@@ -7,7 +7,7 @@ import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
 from attnlab.huggingface.request import Extras, sum_of_values
-from attnlab.reference.validation import whole_number
+from attnlab.oracles.validation import whole_number
 
 # 16 floats are one cache line. An odd number of lines keeps k_t's rows out of each other's sets.
 _ROOM_STEP, _ROOM_OFFSET = 32, 16

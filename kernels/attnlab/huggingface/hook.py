@@ -12,7 +12,7 @@ from attnlab.errors import ModelError
 from attnlab.huggingface.masks import make_mask, stretches_of
 from attnlab.huggingface.methods import Attend, BlockSparse, Method, Sparq, attend_with, library
 from attnlab.huggingface.request import Request
-from attnlab.reference.validation import check_tensor
+from attnlab.oracles.validation import check_tensor
 
 # transformers hands attention whatever the model was called with. These ask nothing of it, or
 # are already in the mask. Anything else that is switched on is refused.

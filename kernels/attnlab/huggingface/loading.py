@@ -16,7 +16,12 @@ from attnlab.huggingface.hook import register
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_WANTED = (".json", ".jinja", ".safetensors", "merges.txt", "tokenizer.model")
+# What loading reads. A repository may also hold its training logs, which a mirror may leave out.
+_WANTED = (
+    *("config.json", ".safetensors", ".index.json", ".jinja", "chat_template.json"),
+    *("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"),
+    *("special_tokens_map.json", "added_tokens.json"),
+)
 _SECONDS_TO_ANSWER = 20
 _USE_A_FOLDER = (
     "To use a copy, put its config.json, tokenizer files and .safetensors in a folder, and give "

@@ -10,9 +10,10 @@ import torch
 
 from attnlab.huggingface.request import Extras, Request, sum_of_values
 from attnlab.kernel import DirectKernel, Kernel
-from attnlab.reference.api import attention
-from attnlab.reference.block_sparse import active_blocks, block_sizes, block_sparse_attention
-from attnlab.reference.sparq import check_settings, sparq
+from attnlab.library.api import attention
+from attnlab.library.block_sparse import active_blocks, block_sizes, block_sparse_attention
+from attnlab.library.sparq import sparq
+from attnlab.oracles.sparq_validation import check_settings
 from attnlab.running.signature import Kind
 
 AnyKernel = Kernel | DirectKernel

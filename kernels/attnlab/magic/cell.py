@@ -7,7 +7,6 @@ from typing import Any
 from attnlab.building.extension import warm_builder
 from attnlab.building.source import Source
 from attnlab.building.toolchain import find_toolchain
-from attnlab.cuda_kernel import kernel_for
 from attnlab.errors import CompileError, ToolchainError
 from attnlab.kernel import Kernel
 from attnlab.magic.progress import CellProgress
@@ -53,7 +52,7 @@ class KernelMagic:
             previous.close()
             del self._namespace[name]
         self._cells[name] = Source(name, cell, first_line)
-        kernel = kernel_for(name, cell, first_line=first_line, cells=self._cells)
+        kernel = Kernel(name, cell, first_line=first_line, cells=self._cells)
         self._namespace[name] = kernel
         try:
             warnings = kernel.build()
@@ -61,7 +60,7 @@ class KernelMagic:
             raise CompileError(f"{name} did not compile.\n{error}") from None
         if warnings:
             print(warnings)  # not to stderr: nbgrader takes that for a failure
-        if kernel.source.defines_function:
+        if kernel.backend.defines_function(kernel.source):
             print(f"Built {kernel.describe()}")
         else:
             print(f'Built. It defines no function {name}, so it serves only for #include "{name}".')

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
+from attnlab.backends.cpp.tracer.counts import Counts
 from attnlab.plots.style import BLUE, COLOURS, GREY, MARKERS, RED
-from attnlab.tracing.counts import Counts
 
 _MAX_ANNOTATED = 12
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from attnlab.emulator.profile import BANK_BYTES, BANKS, SECTOR_BYTES, WARP, Line
+from attnlab.backends.cuda.driver import find_gpu
+from attnlab.backends.cuda.emulator.profile import BANK_BYTES, BANKS, SECTOR_BYTES, WARP, Line
 from attnlab.gpu.cards import Card, find_card
-from attnlab.gpu.driver import find_gpu
 from attnlab.gpu.points import CudaPoint, measure_card
 from attnlab.plots.style import BLUE, COLOURS, MARKERS, RED
 

@@ -1,7 +1,7 @@
 """One mma, as the emulator recorded it: which lane held which element, or with what value."""
 
-from attnlab.emulator.fragments import Product, WarpMatrix
-from attnlab.emulator.profile import WARP
+from attnlab.backends.cuda.emulator.fragments import Product, WarpMatrix
+from attnlab.backends.cuda.emulator.profile import WARP
 from attnlab.plots.diagrams.canvas import Canvas, Colour, tint
 from attnlab.plots.style import BLUE, ORANGE
 

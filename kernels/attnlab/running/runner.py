@@ -1,27 +1,26 @@
 """The parent's side of a runner process, which it restarts whenever a kernel has killed it."""
 
 import contextlib
+import copy
 import os
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
-from attnlab.building.commands import build_crash_guard, build_lockdown
 from attnlab.building.source import Source
-from attnlab.building.toolchain import find_toolchain
-from attnlab.emulator.profile import Profile
+from attnlab.building.support import build_support
+from attnlab.building.toolchain import Toolchain, find_toolchain
 from attnlab.errors import Finding, KernelError, ToolchainError
-from attnlab.running.arguments import Strided, Value, pack, unpack_result
-from attnlab.running.findings import Scene, explain
+from attnlab.running.arguments import Strided, bind, choose, pack, unpack_result
+from attnlab.running.calls import Call, Outcome, Printer
+from attnlab.running.findings import AddressContext, explain
 from attnlab.running.limits import Limits
 from attnlab.running.lines import LineTable, Listing
 from attnlab.running.shared_memory import SharedTensors
 from attnlab.running.signature import Kind, Signature
-from attnlab.sandbox import active_sandbox, confined, exit_status
+from attnlab.sandbox import LOCKDOWN_SOURCE, active_sandbox, confined, exit_status
 from attnlab.sandbox.bubblewrap import bare_python
-from attnlab.tracing.counts import Counts, TraceSettings
 from attnlab.worker import Worker, WorkerDied
 
 _HERE = Path(__file__).parent
@@ -35,36 +34,29 @@ _GARBLED = Finding(
     "crash",
     "The kernel's process sent a reply that makes no sense. The kernel has overwritten memory that "
     "is not its own, or has written to a file descriptor.",
+    reason="garbled-reply",
 )
 
-Printer = Callable[[str], object]
+
+def build_crash_guard(toolchain: Toolchain) -> Path:
+    return build_support(toolchain, [_HERE / "runtime" / "crash_guard.cpp"], "crash_guard.so")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    value: int | float | None
-    seconds: list[float] = field(default_factory=list)
-    counts: Counts | None = None
-    profile: Profile | None = None
-    cpu_seconds: float = 0.0  # of the last call
+def _build_lockdown(toolchain: Toolchain) -> Path:
+    openmp = [*toolchain.openmp_flags, *toolchain.openmp_link_flags]
+    return build_support(toolchain, [LOCKDOWN_SOURCE], "lockdown.so", extra_flags=openmp)
 
 
-class Settings(Protocol):
-    """What the tracer, or the emulator, is asked to do."""
-
-    def words(self) -> list[int]: ...
-
-
-def _start(libraries: Sequence[Path], tracer: Path | None) -> Worker:
+def _start(libraries: Sequence[Path], runtime: Path | None) -> Worker:
     sandbox = active_sandbox()
-    lockdown = build_lockdown(find_toolchain()) if sandbox and sandbox.kind != "none" else None
+    lockdown = _build_lockdown(find_toolchain()) if sandbox and sandbox.kind != "none" else None
     script = _HERE / "runner_main.py"
     environment = _SHORT_SPINS | {k: v for k, v in os.environ.items() if k.startswith(_PASSED_ON)}
-    python = confined([bare_python()], [script, *libraries, *filter(None, (tracer, lockdown))])
+    python = confined([bare_python()], [script, *libraries, *filter(None, (runtime, lockdown))])
     worker = Worker(["-I", "-S", str(script)], environment, python)
     if lockdown:
         # Before the kernel is loaded, so that a failure here is never counted against it.
-        request = {"do": "lock_down", "library": str(lockdown), "uses_openmp": not tracer}
+        request = {"do": "lock_down", "library": str(lockdown), "uses_openmp": not runtime}
         printed: list[str] = []
         try:
             reply = worker.ask({**request, "limits": {}}, seconds=60, on_output=printed.append)
@@ -77,22 +69,31 @@ def _start(libraries: Sequence[Path], tracer: Path | None) -> Worker:
 
 
 class Runner:
-    """Calls the kernel in `library`. Every way in which that goes wrong is a KernelError."""
+    """Calls the kernel in `library`, for one thread at a time.
+
+    Whatever the kernel does wrong is a KernelError. An instrumented library comes with the
+    `runtime` that its hooks call, and with a subclass that reads that runtime's records.
+    """
 
     on_gpu = False
     stream = 0  # what a cudaStream_t parameter is given
 
-    def __init__(self, source: Source, library: Path, tracer: Path | None = None) -> None:
+    def __init__(
+        self, source: Source, library: Path, warnings: str = "", runtime: Path | None = None
+    ) -> None:
         self.source = source
-        self._library = library
-        self._tracer = tracer
+        self.library = library
+        self.warnings = warnings
+        self._runtime = runtime
         self._lines = LineTable(library, Listing(source))
         self._worker: Worker | None = None
         self._abandoned = False
 
-    def twin(self) -> Self:
+    def clone(self) -> Self:
         """The same kernel, with a process of its own."""
-        return type(self)(self.source, self._library, self._tracer)
+        clone = copy.copy(self)
+        clone._worker, clone._abandoned = None, False
+        return clone
 
     def abandon(self) -> None:
         """From another thread: makes the call in progress, and every later one, fail."""
@@ -104,24 +105,21 @@ class Runner:
         if self._worker:
             self._worker.close()
 
-    def load(self, on_output: Printer) -> Signature:
-        return self.variants(on_output)[0]
-
     def variants(self, on_output: Printer) -> list[Signature]:
         """One signature for each instance of a template, or the function's only one."""
         if self._worker and self._worker.alive:
             return self._variants
         toolchain = find_toolchain()
         guard = build_crash_guard(toolchain)
-        self._worker = _start([self._library, guard], self._tracer)
+        self._worker = _start([self.library, guard], self._runtime)
         request = {
             "do": "load",
-            "library": str(self._library),
+            "library": str(self.library),
             "guard": str(guard),
-            "tracer": str(self._tracer or ""),
-            "openmp": "" if self._tracer else str(toolchain.openmp_runtime or ""),
+            "runtime": str(self._runtime or ""),
+            "openmp": "" if self._runtime else str(toolchain.openmp_runtime or ""),
         }
-        reply = self._ask(request, Scene(self._lines, _LOAD_LIMITS), on_output)
+        reply = self._ask(request, AddressContext(self._lines, _LOAD_LIMITS), on_output)
         names = self.source.parameter_names()
         with self._reading_a_reply():
             several = len(reply["variants"]) > 1
@@ -131,47 +129,33 @@ class Runner:
             ]
         return self._variants
 
-    def call(
-        self,
-        values: Mapping[str, Value],
-        *,
-        threads: int,
-        limits: Limits,
-        on_output: Printer,
-        trace: Settings | None = None,
-        variant: int | None = None,
-        calls: int = 1,
-        spend_seconds: float = 0.0,
-    ) -> Outcome:
-        """Runs the kernel `calls` times, and on until `spend_seconds` have gone by.
-
-        Outputs are copied back into `values` only if it returned.
-        """
-        signature = self.variants(on_output)[variant or 0]
-        typed = dict(zip(values, signature.parameters.values(), strict=True))
-        signature = replace(signature, parameters=typed)
+    def call(self, call: Call, settings: Any = None) -> Outcome:
+        """`settings` are the runtime's. Outputs are copied back only if the kernel returned."""
+        variants = self.variants(call.on_output)
+        signature = choose(call.signatures or variants, call.arguments)
+        typed, values = signature.parameters, bind(signature, call.arguments, call.options)
         values = {n: self.stream if typed[n].kind == Kind.STREAM else v for n, v in values.items()}
         tensors = {name: value for name, value in values.items() if isinstance(value, Strided)}
         shared = SharedTensors(tensors, [name for name in tensors if typed[name].is_writable])
-        scene = Scene(self._lines, limits, shared)
+        context = AddressContext(self._lines, call.limits, shared)
         try:
             mapping = {"do": "map", "size": shared.size, "accessible": shared.accessible()}
-            mapped = self._ask(mapping, scene, on_output, [shared.fd])
+            mapped = self._ask(mapping, context, call.on_output, [shared.fd])
             with self._reading_a_reply():
-                base = scene.base = int(mapped["base"])
+                base = context.base = int(mapped["base"])
             on_host = [name for name in tensors if typed[name].kind == Kind.VECTOR]
-            addresses = self._place(scene, on_host, on_output)
+            addresses = self._place(context, on_host, call.on_output)
             request = {
                 "do": "call",
                 "words": pack(signature, values, addresses).hex(),
-                "threads": threads,
-                "calls": calls,
-                "spend_seconds": spend_seconds,
+                "threads": call.threads,
+                "calls": call.repeats,
+                "spend_seconds": call.spend_seconds,
                 "on_gpu": self.on_gpu,
-                "trace": trace and [*self._trace_words(trace, signature), len(tensors)],
+                "settings": [*self._settings_words(settings, signature), len(tensors)],
                 "layouts": shared.layouts(base),
             }
-            reply = self._ask(request, scene, on_output, repeats=calls + 1)
+            reply = self._ask(request, context, call.on_output, repeats=call.repeats + 1)
             if reply.get("status", 1):
                 self.close()  # whatever it leaked on the way out goes with the process
             else:
@@ -180,8 +164,8 @@ class Runner:
             shared.close()
         with self._reading_a_reply():
             value = unpack_result(signature, bytes.fromhex(reply["result"]))
-            outcome = Outcome(value, reply["seconds"], cpu_seconds=float(reply["cpu_seconds"]))
-            return self._conclude(outcome, reply, scene, trace)
+            outcome = Outcome(value, reply["seconds"], float(reply["cpu_seconds"]))
+            return self._conclude(outcome, reply, context, settings)
 
     @contextlib.contextmanager
     def _reading_a_reply(self) -> Iterator[None]:
@@ -192,36 +176,31 @@ class Runner:
             self.close()
             raise KernelError(_GARBLED) from error
 
-    def _place(self, scene: Scene, on_host: list[str], on_output: Printer) -> dict[str, int]:
+    def _place(
+        self, context: AddressContext, on_host: list[str], on_output: Printer
+    ) -> dict[str, int]:
         """Where the kernel will find each tensor's first element."""
-        assert scene.shared
-        return {name: scene.base + offset for name, offset in scene.shared.offsets.items()}
+        assert context.shared
+        return {name: context.base + offset for name, offset in context.shared.offsets.items()}
 
-    def _trace_words(self, trace: Settings, signature: Signature) -> list[int]:
-        return trace.words()
+    def _settings_words(self, settings: Any, signature: Signature) -> list[int]:
+        return []
 
-    def _explain(self, stop: Mapping[str, Any], scene: Scene) -> Finding:
-        return explain(stop, scene)
+    def _explain(self, stop: Mapping[str, Any], context: AddressContext) -> Finding:
+        return explain(stop, context)
 
     def _conclude(
-        self, outcome: Outcome, reply: dict[str, Any], scene: Scene, trace: Settings | None
+        self, outcome: Outcome, reply: dict[str, Any], context: AddressContext, settings: Any
     ) -> Outcome:
         if reply["status"]:
             stop = {"kind": _STATUSES[reply["status"]], "message": reply["message"]}
-            raise KernelError(self._explain(stop, scene))
-        if not isinstance(trace, TraceSettings):
-            return outcome
-        assert scene.shared
-        raw = reply["counts"]
-        scene.heap = range(raw["heap_begin"], raw["heap_end"])
-        findings = tuple(explain(found, scene) for found in raw["findings"])
-        counts = Counts.from_reply(raw, list(scene.shared.tensors), trace, findings)
-        return replace(outcome, counts=counts)
+            raise KernelError(self._explain(stop, context))
+        return outcome
 
     def _ask(
         self,
         request: dict[str, Any],
-        scene: Scene,
+        context: AddressContext,
         on_output: Printer,
         fds: Sequence[int] = (),
         repeats: int = 1,
@@ -229,17 +208,18 @@ class Runner:
         assert self._worker
         if self._abandoned:
             self._worker.kill()
-        request = {**request, "limits": vars(scene.limits)}
+        request = {**request, "limits": vars(context.limits)}
         # The runner enforces the limits itself, and can name the line. This is the backstop.
-        patience = scene.limits.seconds * repeats + 5
+        patience = context.limits.seconds * repeats + 5
         try:
             reply = self._worker.ask(request, seconds=patience, on_output=on_output, fds=fds)
         except TimeoutError:
             reply = {"stop": {"kind": "timeout"}}
         except WorkerDied as death:
-            reply = {"stop": {"kind": "died", "status": exit_status(death.status)}}
+            status = exit_status(death.status, "The kernel's process")
+            reply = {"stop": {"kind": "died", "status": status}}
         if "stop" in reply:
             self.close()
             with self._reading_a_reply():
-                raise KernelError(self._explain(reply["stop"], scene))
+                raise KernelError(self._explain(reply["stop"], context))
         return reply

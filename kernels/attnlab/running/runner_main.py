@@ -4,6 +4,7 @@ It imports neither torch nor NumPy, so it starts in milliseconds, and a kernel f
 here to do its work for it.
 """
 
+import contextlib
 import ctypes
 import json
 import mmap
@@ -24,9 +25,16 @@ _MOST_TOUCHED = 2**24  # a larger block may be mostly holes
 _MOST_RESERVED = 2**41
 
 
-def exceeds_memory(limit: int) -> bool:
+def footprint(libc: ctypes.CDLL) -> int:
+    """On macOS: the memory that this process holds now, without the tensors, which are a file's."""
+    usage = (ctypes.c_uint64 * 12)()  # a rusage_info_v0, whose ri_phys_footprint is word 9
+    libc.proc_pid_rusage(os.getpid(), 0, usage)
+    return int(usage[9])
+
+
+def exceeds_memory(libc: ctypes.CDLL, limit: int) -> bool:
     if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > limit
+        return footprint(libc) > limit
     with open("/proc/self/statm") as file:
         _, resident, shared, _, _, reserved, _ = (
             int(pages) * mmap.PAGESIZE for pages in file.read().split()
@@ -34,11 +42,20 @@ def exceeds_memory(limit: int) -> bool:
     return resident - shared > limit or reserved > _MOST_RESERVED
 
 
+def unregister_openmp(library: ctypes.CDLL) -> None:
+    """LLVM's OpenMP leaves a file in /dev/shm until a normal exit, which a runner never makes."""
+    if start_openmp := getattr(library, "omp_get_max_threads", None):
+        start_openmp()
+    with contextlib.suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+
+
 class Server:
     def __init__(self, fd: int) -> None:
         self.channel = socket.socket(fileno=fd)
         self.libc = ctypes.CDLL(None)
         self.libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+        self.runtime: Any = None  # of an instrumented build
         self.limits: Message = {}
         self.started = (0.0, 0.0)
         self.uploads: list[tuple[Any, ...]] = []
@@ -52,7 +69,7 @@ class Server:
         parent = os.getppid()
         while os.getppid() == parent:
             limits = self.limits
-            if limits and exceeds_memory(limits["memory"]):
+            if limits and exceeds_memory(self.libc, limits["memory"]):
                 self.send({"stop": {"kind": "memory"}})
                 break
             if limits and (
@@ -74,16 +91,17 @@ class Server:
         ctypes.CDLL(request["guard"]).attnlab_guard_install(self.channel.fileno())
         if request["openmp"]:
             ctypes.CDLL(request["openmp"], ctypes.RTLD_GLOBAL)
-        if request["tracer"]:
-            self.tracer = ctypes.CDLL(request["tracer"])
-            self.tracer.attnlab_trace_install(self.channel.fileno())
-            self.tracer.attnlab_trace_call.restype = ctypes.c_char_p
+        if request["runtime"]:
+            self.runtime = ctypes.CDLL(request["runtime"])
+            self.runtime.attnlab_runtime_install(self.channel.fileno())
+            self.runtime.attnlab_runtime_call.restype = ctypes.c_char_p
         # CDLL holds the interpreter's lock while static initialisers run, which stops the watchdog.
         self.libc.dlopen(os.fsencode(request["library"]), os.RTLD_NOW)
         try:
             self.library = ctypes.CDLL(request["library"])
         except OSError as error:
             return {"stop": {"kind": "unloadable", "message": str(error)}}
+        unregister_openmp(self.library)
         self.library.attnlab_describe.restype = ctypes.POINTER(ctypes.c_int * 3)
         variants = list[list[list[int]]]()
         while rows := self.library.attnlab_describe(len(variants)):
@@ -129,14 +147,14 @@ class Server:
         result, text = ctypes.create_string_buffer(8), ctypes.create_string_buffer(512)
         arguments = (words, result, text, request["threads"])
         reply: Message = {"seconds": [], "cpu_seconds": 0.0}
-        if request["trace"]:
-            settings = (_WORD * len(request["trace"]))(*request["trace"])
+        if self.runtime:
+            settings = (_WORD * len(request["settings"]))(*request["settings"])
             layouts = (_WORD * len(request["layouts"]))(*request["layouts"])
             status = ctypes.c_int()
-            counts = self.tracer.attnlab_trace_call(
+            records = self.runtime.attnlab_runtime_call(
                 self.library.attnlab_call, *arguments, ctypes.byref(status), settings, layouts
             )
-            reply.update(status=status.value, counts=json.loads(counts))
+            reply.update(status=status.value, records=json.loads(records))
         else:
             spent = 0.0
             while len(reply["seconds"]) < request["calls"] or spent < request["spend_seconds"]:

@@ -8,13 +8,15 @@ import os
 import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import IO
 
 import numpy as np
 
+from attnlab.errors import ToolchainError
 from attnlab.running.arguments import BFLOAT16, Strided
 from attnlab.running.signature import MAX_RANK
 
-# The NaN that marks memory as never written; tracing/runtime/report.h has the same bits.
+# The NaN that marks memory as never written; the runtimes have the same bits.
 POISON_BITS = 0x7FC0DEAD
 _POISON = {"float16": 0x7EAD, "float32": POISON_BITS, "int32": POISON_BITS}
 _POISON["int64"] = POISON_BITS << 32 | POISON_BITS
@@ -91,9 +93,14 @@ class SharedTensors:
             self.size = block.start + block.size + block.guard
             for name, origin in block.origins.items():
                 self.offsets[name] = block.start + origin - block.low
-        self.fd = _anonymous_file()
-        os.ftruncate(self.fd, self.size)
-        self._memory = mmap.mmap(self.fd, self.size)
+        try:
+            with _anonymous_file() as file:
+                file.truncate(self.size)
+                self._memory = mmap.mmap(file.fileno(), self.size)
+                self.fd = os.dup(file.fileno())
+        except OSError as error:
+            problem = f"There is no room for the tensors' shared memory: {error.strerror}"
+            raise ToolchainError(problem) from error
         for block in self._blocks:
             if block.size <= _MAX_POISONED_BYTES:
                 np.frombuffer(self._memory, np.uint32, block.size // 4, block.start)[:] = (
@@ -121,7 +128,7 @@ class SharedTensors:
         ]
 
     def layouts(self, base: int) -> list[int]:
-        """The tracer's TensorLayout for each tensor, with the file mapped at `base`."""
+        """A runtime's TensorLayout for each tensor, with the file mapped at `base`."""
         words = []
         for name, tensor in self.tensors.items():
             block = next(block for block in self._blocks if name in block.origins)
@@ -147,8 +154,7 @@ class SharedTensors:
         os.close(self.fd)
 
 
-def _anonymous_file() -> int:
+def _anonymous_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
-        return os.memfd_create("attnlab")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        return open(os.memfd_create("attnlab"), "r+b")
+    return tempfile.TemporaryFile()

@@ -1,5 +1,9 @@
-"""Confines the programs that touch an untrusted answer: the compiler, its tools and the runner."""
+"""Confines the programs that touch an untrusted answer: the compiler and the runner."""
+
+from pathlib import Path
 
 from attnlab.sandbox.confinement import Kind, Sandbox, active_sandbox, confined, exit_status
 
-__all__ = ["Kind", "Sandbox", "active_sandbox", "confined", "exit_status"]
+LOCKDOWN_SOURCE = Path(__file__).with_name("runtime") / "lockdown.cpp"
+
+__all__ = ["LOCKDOWN_SOURCE", "Kind", "Sandbox", "active_sandbox", "confined", "exit_status"]

@@ -1,4 +1,4 @@
-"""A file system that holds the compiler, Python and the course's headers, and no network."""
+"""A file system that holds the compiler, Python and the files named, and has no network."""
 
 import functools
 import os
@@ -9,12 +9,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnlab.building.toolchain import INCLUDE_DIRECTORY, find_toolchain, search_path
+from attnlab.errors import Unavailable
+from attnlab.host import search_path
 
 INSTALL = "sudo apt install bubblewrap    (conda: conda install -c conda-forge bubblewrap)"
 
 _PACKAGE = Path(__file__).parents[1]
-_PUBLIC = (INCLUDE_DIRECTORY, _PACKAGE / "emulator" / "include")
 _SYSTEM = ("/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 # Not the whole of a prefix: /usr/src, /usr/share and a conda's envs may hold anything.
 _PARTS_OF_A_PREFIX = ("bin", "include", "lib", "lib64", "libexec", "*-linux-gnu")
@@ -31,8 +31,8 @@ def _program() -> str | None:
 
 
 @functools.cache
-def _system_folders(compiler: str) -> list[Path]:
-    programs = (Path(compiler), Path(compiler).resolve(), Path(bare_python()))
+def _system_folders(*tools: str) -> list[Path]:
+    programs = [*map(Path, tools), *(Path(tool).resolve() for tool in tools), Path(bare_python())]
     prefixes = {Path("/usr"), Path(sys.base_prefix), *(p.parent.parent for p in programs)}
     parts = (
         path for prefix in prefixes for name in _PARTS_OF_A_PREFIX for path in prefix.glob(name)
@@ -58,16 +58,18 @@ def _masks(shown: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
     )
 
 
-def prefix(reads: Sequence[Path], writes: Path | None, hidden: Sequence[Path]) -> list[str]:
+def prefix(
+    reads: Sequence[Path], writes: Path | None, hidden: Sequence[Path], tools: Sequence[str]
+) -> list[str]:
     """What goes in front of a command."""
-    shown = _system_folders(find_toolchain().compiler)
+    shown = _system_folders(*tools)
     masks = _masks(shown, hidden)
     words: list[str | Path] = [_program() or "bwrap", *_ISOLATION]
     for folder in shown:
         words += ["--ro-bind", folder, folder]
     for folder in masks:
         words += ["--tmpfs", folder]
-    for path in (*_PUBLIC, *reads):
+    for path in reads:
         words += ["--ro-bind", path, path]
     words += ["--bind", writes, writes] if writes else []
     words += ["--proc", "/proc", "--dev", "/dev", "--chdir", writes or "/"]
@@ -77,17 +79,18 @@ def prefix(reads: Sequence[Path], writes: Path | None, hidden: Sequence[Path]) -
 
 
 @functools.cache
-def obstacle() -> str:
-    """Why there can be no sandbox here, and the fix. Empty if there can be one."""
+def unavailable_reason() -> Unavailable | None:
+    """Why there can be no sandbox here, if there cannot."""
     if sys.platform != "linux":
-        return "The sandbox needs Linux. Grade on a Linux machine, or in a virtual one"
+        return Unavailable("The sandbox needs Linux", "Grade on a Linux machine, or a virtual one")
     if not _program():
-        return f"bubblewrap is not installed. Run: {INSTALL}"
-    command = [*prefix([], None, []), bare_python(), "-I", "-S", "-c", "import ctypes"]
+        return Unavailable("bubblewrap is not installed", f"Run: {INSTALL}")
+    command = [*prefix([], None, [], []), bare_python(), "-I", "-S", "-c", "import ctypes"]
     trial = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if trial.returncode == 0:
-        return ""
-    return (
-        f"bubblewrap cannot start a sandbox ({trial.stderr.strip()[-300:]}). It needs user "
-        "namespaces, which most containers forbid, and Ubuntu 24.04 until AppArmor allows them"
+        return None
+    return Unavailable(
+        f"bubblewrap cannot start a sandbox ({trial.stderr.strip()[-300:]})",
+        "It needs user namespaces, which most containers forbid, and Ubuntu 24.04 until AppArmor "
+        "allows them",
     )

@@ -13,6 +13,8 @@ from attnlab.sandbox import bubblewrap
 
 VARIABLE = "ATTNLAB_SANDBOX"
 NOBODY = 65534
+# No bug in a kernel raises these, and runtime/lockdown.cpp stops an answer from sending them.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 # "user" is for root in a container that allows no namespaces: it relies on file permissions.
 Kind = Literal["bubblewrap", "user", "none"]
@@ -24,6 +26,7 @@ class Sandbox:
     kind: Kind
     scratch: str  # takes the answer's builds, which must not enter the shared cache
     hidden: Sequence[str] = ()  # folders to hide even if they lie among the system's
+    tools: Sequence[str] = ()  # programs whose installations it shows, wherever they are
 
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
@@ -38,7 +41,7 @@ class Sandbox:
     def wrap(self, command: Command, reads: Sequence[Path], writes: Path | None) -> list[str]:
         prefix: list[str] = []
         if self.kind == "bubblewrap":
-            prefix = bubblewrap.prefix(reads, writes, [Path(folder) for folder in self.hidden])
+            prefix = bubblewrap.prefix(reads, writes, list(map(Path, self.hidden)), self.tools)
         elif self.kind == "user":
             ids = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
             prefix = ["setpriv", *ids, "--no-new-privs", "--"]
@@ -56,14 +59,15 @@ def confined(command: Command, reads: Sequence[Path] = (), writes: Path | None =
     return sandbox.wrap(command, reads, writes) if sandbox else [*map(str, command)]
 
 
-def exit_status(status: int) -> int:
-    """A confined program's status, negative for a signal. bubblewrap reports one as a shell does.
+def exit_status(status: int, process: str) -> int:
+    """A program's status, negative for a signal. bubblewrap reports one as a shell does.
 
-    Raises if somebody stopped the program, since that must not become a student's mark.
+    Raises if the program was stopped from outside, since that must not become a student's mark.
     """
-    if not active_sandbox():
-        return status
-    status = 128 - status if 128 < status < 128 + signal.NSIG else status
-    if -status in (signal.SIGKILL, signal.SIGTERM):
-        raise ToolchainError("A process was killed from outside, perhaps for want of memory.")
+    if active_sandbox() and 128 < status < 128 + signal.NSIG:
+        status = 128 - status
+    if -status in _FROM_OUTSIDE:
+        why = ", perhaps because the machine ran out of memory" * (-status == signal.SIGKILL)
+        name = signal.Signals(-status).name
+        raise ToolchainError(f"{process} was killed from outside by {name}{why}")
     return status

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from attnlab.backends.cpp.tracer.counts import LINE_BYTES, MAX_CACHE_BYTES
 from attnlab.kernel import Kernel
 from attnlab.running.arguments import causal_form
+from attnlab.running.clock import Timing, time_call
 from attnlab.timing.caches import cache_in_front_of
-from attnlab.timing.clock import Timing, time_call
-from attnlab.tracing.counts import LINE_BYTES, MAX_CACHE_BYTES
 from attnlab.units import format_bytes, format_seconds
 
 

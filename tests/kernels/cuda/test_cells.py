@@ -5,7 +5,6 @@ import torch
 
 from attnlab import CudaKernel, Kernel, KernelError, NoGpuError
 from attnlab.building.source import Source
-from attnlab.cuda_kernel import kernel_for
 
 CONVERT = """\
 template <class T>
@@ -82,5 +81,5 @@ def test_a_vector_is_host_memory_and_a_pointer_device_memory():
 
 def test_a_cell_is_cuda_if_it_or_a_cell_that_it_includes_is():
     cells = {"helper": Source("helper", "__device__ int one() { return 1; }")}
-    assert type(kernel_for("f", '#include "helper"\nvoid f() {}', cells=cells)) is CudaKernel
-    assert type(kernel_for("f", "void f() {}  // no __global__ here", cells=cells)) is Kernel
+    assert type(Kernel("f", '#include "helper"\nvoid f() {}', cells=cells)) is CudaKernel
+    assert type(Kernel("f", "void f() {}  // no __global__ here", cells=cells)) is Kernel

@@ -63,7 +63,7 @@ def test_sectors(count, element, stride, start, sectors, used_bytes):
         ("char", 1, 0),  # four lanes to a word
         ("char", 8, 1),
         ("float2", 1, 0),
-        ("float2", 2, 2),  # each half of the warp takes two turns
+        ("float2", 2, 2),  # each half of the warp takes two wavefronts
         ("float4", 1, 0),
         ("float4", 2, 4),
         ("float4", 8, 28),  # each quarter takes eight

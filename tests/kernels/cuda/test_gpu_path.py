@@ -11,18 +11,19 @@ import pytest
 import torch
 
 from attnlab import CompileError, KernelError
-from attnlab.building.nvcc import find_nvcc
+from attnlab.backends.cuda.backend import CUDA
+from attnlab.backends.cuda.driver import installed_gpu
+from attnlab.backends.cuda.emulator.build import build_emulated
+from attnlab.backends.cuda.gpu_runner import GpuRunner, build_for_gpu
+from attnlab.backends.cuda.nvcc import find_nvcc
 from attnlab.building.source import Source
-from attnlab.building.toolchain import IS_MAC, find_toolchain
-from attnlab.emulator.build import build_emulated
+from attnlab.building.toolchain import find_toolchain
 from attnlab.gpu import bench
-from attnlab.gpu.driver import installed_gpu
 from attnlab.gpu.points import probe_kernel, tensor_probe_kernel
-from attnlab.gpu.runner import GpuRunner, build_for_gpu
+from attnlab.host import IS_MAC
+from attnlab.library.cuda import FLASH, MMA
 from attnlab.magic import split_cell
-from attnlab.reference.cuda import FLASH, MMA
-from attnlab.running.arguments import bind
-from attnlab.running.limits import Limits
+from attnlab.running.calls import Call
 from attnlab_grader.exercises import EXERCISES
 from tests.gpu.test_instructions import KERNEL as INSTRUCTIONS
 from tests.support import ROOT
@@ -30,7 +31,7 @@ from tests.support import ROOT
 ARCHITECTURES = [75, 80, 90]
 SPILLS = ["-Xptxas=-warn-spills,-warn-lmem-usage"]
 STEPS = [name for name, exercise in EXERCISES.items() if exercise.assignment == MMA.assignment]
-CUDA_EXERCISES = [name for name, e in EXERCISES.items() if e.is_cuda and name not in STEPS]
+CUDA_EXERCISES = [name for name, e in EXERCISES.items() if e.backend is CUDA and name not in STEPS]
 SCALE = """\
 __global__ void multiply(View2<const float> x, View2<float> y, float by, int row) {
   y(row, threadIdx.x) = x(row, threadIdx.x) * by;
@@ -48,7 +49,7 @@ def cuda_cells(lesson):
     for cell in nbformat.read(ROOT / "course" / f"{lesson}.ipynb", 4).cells:
         if cell.cell_type == "code" and (source := split_cell(cell.source)):
             cells[source.name] = source
-    return [linked for source in cells.values() if (linked := source.linked(cells)).is_cuda]
+    return [linked for source in cells.values() if CUDA.recognises(linked := source.linked(cells))]
 
 
 def as_one(sources):
@@ -62,14 +63,13 @@ def as_one(sources):
 
 
 def call(runner, *arguments):
-    values = bind(runner.load(print), arguments, {})
-    return runner.call(values, threads=1, limits=Limits(), on_output=print)
+    return runner.call(Call(arguments, on_output=print))
 
 
 def test_uploads_launch_errors_and_restarts_with_the_emulator_as_the_card():
     source = Source("scale", SCALE)
     built = build_emulated(source, "#include <attnlab/gpu_entry.h>\n")
-    runner = GpuRunner(source, built.library, built.emulator)
+    runner = GpuRunner(source, built.library)
     x, y, by = torch.arange(12.0).reshape(3, 4), torch.zeros(3, 4), torch.tensor([2.0])
     for row, threads, words in [(0, 0, "InvalidValue"), (9, 2, "IllegalAddress")]:
         with pytest.raises(KernelError, match=words):
@@ -194,7 +194,7 @@ class TestWithRealNvcc:
         assert build_for_gpu(as_one(stubs), ARCHITECTURES).library.exists()
 
     @pytest.mark.parametrize(
-        "lesson", sorted({e.assignment for e in EXERCISES.values() if e.is_cuda})
+        "lesson", sorted({e.assignment for e in EXERCISES.values() if e.backend is CUDA})
     )
     def test_a_lessons_cells_build_without_a_warning(self, lesson):
         assert len(cells := cuda_cells(lesson)) > 5

@@ -7,7 +7,7 @@ import pytest
 
 from attnlab import CompileError, run_cuda
 from attnlab.errors import RefusedError
-from attnlab_grader.cli import main
+from attnlab_grader.commands.cli import main
 
 HERE = Path(__file__).parent
 PROGRAMS = sorted(HERE.glob("programs/*.cu"))

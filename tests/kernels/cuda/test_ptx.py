@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from attnlab import CompileError, CudaKernel, cuda_kernel
-from attnlab.building.nvcc import find_nvcc
-from attnlab.building.toolchain import IS_MAC, find_toolchain
-from attnlab.emulator.flops import with_flop_hooks
+from attnlab import CompileError, CudaKernel
+from attnlab.backends.cuda import backend
+from attnlab.backends.cuda.driver import Gpu
+from attnlab.backends.cuda.emulator.flops import with_flop_hooks
+from attnlab.backends.cuda.nvcc import find_nvcc
+from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import RefusedError
-from attnlab.gpu.driver import Gpu
 from attnlab.gpu.points import tensor_probe_kernel
+from attnlab.host import IS_MAC
 
 FAULTS = CudaKernel("faults", Path(__file__).with_name("ptx_faults.cu").read_text())
 SOURCE = np.ones(256, np.int32)
@@ -88,13 +90,13 @@ void strided(int pitch, int mask) { k<<<1, 32>>>(pitch, mask); }"""
 
 
 @pytest.mark.parametrize(
-    "pitch, mask, turns",
+    "pitch, mask, wavefronts",
     [(0, 0, 1), (1, 0, 1), (2, 0, 2), (4, 0, 4), (8, 0, 8), (9, 0, 1), (8, 3, 2), (16, 7, 1)],
 )
-def test_each_of_four_matrices_takes_its_own_turns_at_the_banks(pitch, mask, turns):
+def test_each_of_four_matrices_takes_its_own_wavefronts_at_the_banks(pitch, mask, wavefronts):
     profile = CudaKernel("strided", STRIDED).count(pitch, mask)
     line = profile.line("tile", "ldmatrix")
-    assert profile.ldmatrix_conflicts == line.bank_conflicts == 4 * (turns - 1)
+    assert profile.ldmatrix_conflicts == line.bank_conflicts == 4 * (wavefronts - 1)
 
 
 ARITHMETIC = """
@@ -138,7 +140,7 @@ def test_the_tensor_probe_does_the_work_that_it_claims():
 
 
 def test_a_card_that_is_too_old_is_passed_over_for_these_cells_alone(monkeypatch):
-    monkeypatch.setattr(cuda_kernel, "find_gpu", lambda: Gpu("Tesla T4", (7, 5), (13, 0)))
+    monkeypatch.setattr(backend, "find_gpu", lambda: Gpu("Tesla T4", (7, 5), (13, 0)))
     assert FAULTS.describe().endswith("Calls run on the emulator.")
     assert CudaKernel("strided", STRIDED).gpu.name == "Tesla T4"
 

@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from attnlab.tracing.counts import GRADING_CACHE_BYTES
+from attnlab.backends.cpp.causes import RACE_ADVICE
+from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
 from attnlab.units import format_bytes
-from attnlab_grader.exercises.attention.problem import Problem
-from attnlab_grader.exercises.model import RACE_ADVICE, Budget, Case, Probe, Reading
+from attnlab_grader.exercises.attention.prefill import Prefill
+from attnlab_grader.exercises.model import Budget, Case, Probe, Reading
 
 Rng = np.random.Generator
 
@@ -22,8 +23,8 @@ THREADS = 4
 
 
 def _case(rng: Rng, has_probs: bool = False, **sizes: int) -> Case:
-    problem = Problem(**{"tile_q": 32, "tile_k": 32, **sizes})  # type: ignore[arg-type]
-    return problem.case(int(rng.integers(2**63)), has_probs=has_probs, tiled=False)
+    problem = Prefill(**{"tile_q": 32, "tile_k": 32, "has_probs": has_probs, **sizes})  # type: ignore[arg-type]
+    return problem.case(int(rng.integers(2**63)))
 
 
 def _traffic(has_probs: bool, probe: Probe, rng: Rng) -> Reading:

@@ -1,29 +1,18 @@
 """The public case families. Each adds one difficulty to the basic case, and no other."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from attnlab_grader.exercises.attention.problem import Problem, Qkv
+from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.model import Case, Family
+from attnlab_grader.exercises.problem import Problem, Qkv
 
 
-def by_hand(q: Sequence, k: Sequence, v: Sequence, **settings: Any) -> Problem:
-    """One head. A row may be given as a bare number where the head size is 1."""
-    arrays = [np.array(rows, float).reshape(1, 1, len(rows), -1) for rows in (q, k, v)]
-    (_, _, lq, d), (_, _, lk, dv) = arrays[0].shape, arrays[2].shape
-    tiles = {"tile_q": 1, "tile_k": 1, **settings}
-    about = f"q={q}, k={k}, v={v}"
-
-    def data(problem: Problem, rng: np.random.Generator) -> Qkv:
-        return arrays[0], arrays[1], arrays[2]
-
-    return Problem(Lq=lq, Lk=lk, D=d, Dv=dv, data=data, about=about, **tiles)
-
-
-def _ramp(first: float, last: float, length: int = 288) -> Problem:
+def _ramp(first: float, last: float, length: int = 288) -> Prefill:
     """Long enough to span several tiles of any size that a student might fix."""
 
     def data(problem: Problem, rng: np.random.Generator) -> Qkv:
@@ -33,18 +22,18 @@ def _ramp(first: float, last: float, length: int = 288) -> Problem:
         return q.reshape(shape), k.reshape(shape), rng.standard_normal(shape)
 
     about = f"scores run from {first:g} to {last:g}"
-    return Problem(Lq=length, Lk=length, D=1, Dv=1, tile_q=32, tile_k=32, data=data, about=about)
+    return Prefill(Lq=length, Lk=length, D=1, Dv=1, tile_q=32, tile_k=32, data=data, about=about)
 
 
-def sized(length: int, size: int = 4, **settings: Any) -> Problem:
-    return Problem(**{"Lq": length, "Lk": length, "D": size, "Dv": size, **settings})
+def sized(length: int, size: int = 4, **settings: Any) -> Prefill:
+    return Prefill(**{"Lq": length, "Lk": length, "D": size, "Dv": size, **settings})
 
 
 _TWO_HEADS: dict[str, Any] = {"B": 2, "Hq": 2, "Hkv": 2}
 _TWELVE_HEADS: dict[str, Any] = {"B": 3, "Hq": 4, "Hkv": 4}
 
 # The name, summary, points, advice and problems of each family.
-FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
+FAMILIES: list[tuple[str, str, int, str, list[Prefill]]] = [
     (
         "tiny",
         "one head, small enough to check by hand",
@@ -52,9 +41,11 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "Work this case on paper, and printf your scores and weights to find the first that "
         "differs.",
         [
-            by_hand([1], [1], [3]),
-            by_hand([0, 1], [1, 0], [1, 3], tile_q=2, tile_k=2),
-            by_hand([[1, 0], [0, 2]], [[1, 0], [1, 1]], [[1, 2], [4, 3]], tile_q=2, tile_k=2),
+            Prefill.by_hand([1], [1], [3]),
+            Prefill.by_hand([0, 1], [1, 0], [1, 3], tile_q=2, tile_k=2),
+            Prefill.by_hand(
+                [[1, 0], [0, 2]], [[1, 0], [1, 1]], [[1, 2], [4, 3]], tile_q=2, tile_k=2
+            ),
             sized(4),
         ],
     ),
@@ -77,7 +68,7 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "No size here is a round number. End each loop at the tensor's own size, and size each "
         "buffer from the shapes and the tiles.",
         [
-            by_hand([0, 0, 0], [0, 0, 0], [1, 1, 1], tile_q=2, tile_k=2),
+            Prefill.by_hand([0, 0, 0], [0, 0, 0], [1, 1, 1], tile_q=2, tile_k=2),
             sized(5, 3, tile_q=2, tile_k=3),
             sized(7, 5, tile_q=16, tile_k=16),
             sized(37, 9, tile_q=8, tile_k=5),
@@ -92,9 +83,9 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "Lq and Lk differ here. Queries and outputs go up to Lq; keys, values and a row of scores "
         "go up to Lk.",
         [
-            Problem(Lq=2, Lk=6),
-            Problem(Lq=6, Lk=2, **_TWO_HEADS),
-            Problem(Lq=1, Lk=1056, tile_q=1, tile_k=32),
+            Prefill(Lq=2, Lk=6),
+            Prefill(Lq=6, Lk=2, **_TWO_HEADS),
+            Prefill(Lq=1, Lk=1056, tile_q=1, tile_k=32),
         ],
     ),
     (
@@ -102,7 +93,7 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "Dv unlike D",
         1,
         "D and Dv differ here. The dot product of q and k goes up to D; v and out go up to Dv.",
-        [Problem(D=4, Dv=2), Problem(D=2, Dv=5, **_TWO_HEADS), Problem(D=17, Dv=40)],
+        [Prefill(D=4, Dv=2), Prefill(D=2, Dv=5, **_TWO_HEADS), Prefill(D=17, Dv=40)],
     ),
     (
         "strides",
@@ -122,13 +113,13 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "exp overflows above 88 and gives 0 below -104. Subtract the largest score so far, "
         "starting from -INFINITY, before every exp.",
         [
-            by_hand([89], [1], [1]),
-            by_hand([-104], [1], [1]),
-            by_hand([88, 88, 88], [1, 1, 1], [1, 1, 1]),
-            by_hand([1, 1], [-104, 0], [1, 2]),
-            by_hand([1, -1], [300, 0], [1, 2]),
-            by_hand([1, -1], [200, 201], [1, 2]),
-            by_hand([1, -1], [1e35, 2e35], [1, 2]),
+            Prefill.by_hand([89], [1], [1]),
+            Prefill.by_hand([-104], [1], [1]),
+            Prefill.by_hand([88, 88, 88], [1, 1, 1], [1, 1, 1]),
+            Prefill.by_hand([1, 1], [-104, 0], [1, 2]),
+            Prefill.by_hand([1, -1], [300, 0], [1, 2]),
+            Prefill.by_hand([1, -1], [200, 201], [1, 2]),
+            Prefill.by_hand([1, -1], [1e35, 2e35], [1, 2]),
             _ramp(-900, 300),
             _ramp(900, -300),
         ],
@@ -146,12 +137,12 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         2,
         "Multiply each dot product by opt.scale, once, before you take the maximum.",
         [
-            by_hand([1, 2], [1, 2], [1, 2], scale=0.5),
-            by_hand([1, 2], [1, 2], [1, 2], scale=-0.25),
-            by_hand([1, 2], [1, 2], [1, 2], scale=-1.0),
+            Prefill.by_hand([1, 2], [1, 2], [1, 2], scale=0.5),
+            Prefill.by_hand([1, 2], [1, 2], [1, 2], scale=-0.25),
+            Prefill.by_hand([1, 2], [1, 2], [1, 2], scale=-1.0),
             sized(4, scale=0.0),
             sized(8, scale=2.5),
-            by_hand([1, 1], [0, 200], [1, 2], scale=-1.0, tile_q=2, tile_k=2),
+            Prefill.by_hand([1, 1], [0, 200], [1, 2], scale=-1.0, tile_q=2, tile_k=2),
         ],
     ),
     (
@@ -162,12 +153,12 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "Leave the others out of the maximum, the sum and the output. A buffer that is used again "
         "still holds an earlier query's numbers.",
         [
-            by_hand([0, 0], [0, 0], [1, 2], causal="top_left"),
-            by_hand([0, 0], [0, 0, 0], [1, 2, 3], causal="top_left"),
+            Prefill.by_hand([0, 0], [0, 0], [1, 2], causal="top_left"),
+            Prefill.by_hand([0, 0], [0, 0, 0], [1, 2, 3], causal="top_left"),
             sized(8, causal="top_left", tile_q=4, **_TWO_HEADS),
-            Problem(Lq=8, Lk=4, causal="top_left", tile_k=4),
-            by_hand([1, 1], [0, 300], [1, 2], causal="top_left", tile_q=2, tile_k=2),
-            by_hand([1, 1], [-1e35, 0], [1, 2], causal="top_left", tile_q=2, tile_k=2),
+            Prefill(Lq=8, Lk=4, causal="top_left", tile_k=4),
+            Prefill.by_hand([1, 1], [0, 300], [1, 2], causal="top_left", tile_q=2, tile_k=2),
+            Prefill.by_hand([1, 1], [-1e35, 0], [1, 2], causal="top_left", tile_q=2, tile_k=2),
             sized(160, 1, causal="top_left", tile_q=32, tile_k=16),
         ],
     ),
@@ -178,29 +169,31 @@ FAMILIES: list[tuple[str, str, int, str, list[Problem]]] = [
         "With Causal::bottom_right, query i sees the keys 0 to i + Lk - Lq. If Lq > Lk that is "
         "none for the first queries, whose outputs are 0.",
         [
-            by_hand([0, 0], [0, 0, 0], [1, 2, 3], causal="bottom_right"),
-            by_hand([0, 0, 0], [0, 0], [1, 2], causal="bottom_right"),
-            by_hand([1, 1], [0, 0, 300], [1, 2, 3], causal="bottom_right", tile_q=2, tile_k=3),
-            Problem(Lq=4, Lk=10, causal="bottom_right", **_TWO_HEADS),
-            Problem(Lq=12, Lk=6, causal="bottom_right", tile_q=4),
-            Problem(Lq=48, Lk=160, D=2, Dv=2, causal="bottom_right", tile_q=24, tile_k=32),
+            Prefill.by_hand([0, 0], [0, 0, 0], [1, 2, 3], causal="bottom_right"),
+            Prefill.by_hand([0, 0, 0], [0, 0], [1, 2], causal="bottom_right"),
+            Prefill.by_hand(
+                [1, 1], [0, 0, 300], [1, 2, 3], causal="bottom_right", tile_q=2, tile_k=3
+            ),
+            Prefill(Lq=4, Lk=10, causal="bottom_right", **_TWO_HEADS),
+            Prefill(Lq=12, Lk=6, causal="bottom_right", tile_q=4),
+            Prefill(Lq=48, Lk=160, D=2, Dv=2, causal="bottom_right", tile_q=24, tile_k=32),
         ],
     ),
 ]
 
 
 def cases(
-    problems: list[Problem], has_probs: bool, tiled: bool, rng: np.random.Generator
+    problems: list[Prefill], has_probs: bool, tiled: bool, rng: np.random.Generator
 ) -> Iterator[Case]:
     for problem in problems:
-        yield problem.case(int(rng.integers(2**63)), has_probs=has_probs, tiled=tiled)
+        yield replace(problem, has_probs=has_probs, is_tiled=tiled).case(int(rng.integers(2**63)))
 
 
 def families(
     *,
     has_probs: bool,
     tiled: bool,
-    more_problems: Mapping[str, list[Problem]] | None = None,
+    more_problems: Mapping[str, list[Prefill]] | None = None,
     more_advice: Mapping[str, str] | None = None,
 ) -> list[Family]:
     """An exercise may add to a family, by its name."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnlab.reference.oracle import masked_softmax, per_query_head, visible_keys
+from attnlab.oracles.attention import masked_softmax, per_query_head, visible_keys
 from attnlab_grader.exercises.builders import floats_of
 from attnlab_grader.exercises.model import Case, Outputs
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from attnlab_grader.exercises.accessors import GQA_MODULO
 from attnlab_grader.exercises.attention.formula import Attention, softmax
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Outputs, Symptom
+from attnlab_grader.exercises.tensors.accessors import GQA_MODULO
 
 MISTAKES: list[Mistake | Symptom] = []
 

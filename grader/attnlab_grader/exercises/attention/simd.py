@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attnlab_grader.exercises.attention import speed
 from attnlab_grader.exercises.attention.families import families, sized
-from attnlab_grader.exercises.attention.problem import Problem
+from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.attention.vector_mistakes import MISTAKES
 from attnlab_grader.exercises.model import Exercise
 
@@ -14,13 +14,13 @@ DENSE_BARS, AWKWARD_BAR = (0.15, 0.30, 0.45, 0.60), 0.45
 # small cases never reach. These have some of each and some left over, at every vector width.
 _WIDER = {
     "ragged": [sized(113, 19)],
-    "value_size": [Problem(Lq=50, Lk=20, D=33, Dv=18)],
+    "value_size": [Prefill(Lq=50, Lk=20, D=33, Dv=18)],
     "strides": [
         sized(52, 17, layout=layout, Hq=2, Hkv=2)
         for layout in ("slices of larger tensors", "each tensor stored differently")
     ],
     "causal": [sized(211, 2, causal="top_left")],
-    "bottom_right": [Problem(Lq=131, Lk=61, D=2, Dv=2, causal="bottom_right")],
+    "bottom_right": [Prefill(Lq=131, Lk=61, D=2, Dv=2, causal="bottom_right")],
 }
 
 _ALSO = {

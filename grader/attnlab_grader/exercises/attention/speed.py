@@ -7,13 +7,13 @@ import numpy as np
 
 from attnlab.timing.points import attention_flops, time_torch
 from attnlab_grader.exercises.attention.budgets import BASICS
-from attnlab_grader.exercises.attention.problem import Problem
+from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.builders import values_of, vector_fmas
 from attnlab_grader.exercises.model import Budget, Case, Probe, Reading, Workload
 
-DENSE = Problem(Hq=2, Hkv=2, Lq=1536, Lk=1536, D=64, Dv=64, tile_q=32, tile_k=32)
-AWKWARD = Problem(Hq=3, Lq=1499, Lk=1499, D=72, Dv=72, causal="top_left", tile_q=32, tile_k=32)
-_COUNTED = Problem(Lq=192, Lk=192, D=64, Dv=64, tile_q=32, tile_k=32)
+DENSE = Prefill(Hq=2, Hkv=2, Lq=1536, Lk=1536, D=64, Dv=64, tile_q=32, tile_k=32)
+AWKWARD = Prefill(Hq=3, Lq=1499, Lk=1499, D=72, Dv=72, causal="top_left", tile_q=32, tile_k=32)
+_COUNTED = Prefill(Lq=192, Lk=192, D=64, Dv=64, tile_q=32, tile_k=32)
 _POINTS = 4
 
 _ADVICE = (
@@ -34,11 +34,11 @@ _AWKWARD_ADVICE = (
 )
 
 
-def _case(problem: Problem, rng: np.random.Generator) -> Case:
-    return problem.case(int(rng.integers(2**63)), has_probs=False, tiled=False)
+def _case(problem: Prefill, rng: np.random.Generator) -> Case:
+    return problem.case(int(rng.integers(2**63)))
 
 
-def _flops(problem: Problem) -> int:
+def _flops(problem: Prefill) -> int:
     q, kv = (np.empty((problem.Hq, length, problem.D), bool) for length in (problem.Lq, problem.Lk))
     return attention_flops(q, kv, kv, problem.causal)
 
@@ -50,7 +50,7 @@ def _torch_seconds(case: Case) -> float:
     return time_torch(q, k, v, bool(case.options["causal"]), threads=1).best
 
 
-def workload(problem: Problem, bars: Sequence[float]) -> Workload:
+def workload(problem: Prefill, bars: Sequence[float]) -> Workload:
     return Workload(partial(_case, problem), _flops(problem), tuple(bars), _torch_seconds)
 
 

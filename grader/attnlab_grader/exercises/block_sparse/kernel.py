@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from attnlab_grader.exercises import inference
-from attnlab_grader.exercises.attention.problem import STRIDES
 from attnlab_grader.exercises.block_sparse.mistakes import MISTAKES
 from attnlab_grader.exercises.block_sparse.problem import Blocks
 from attnlab_grader.exercises.builders import instances
-from attnlab_grader.exercises.inference import GAPS, MIXED, NHD, family
+from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD
 from attnlab_grader.exercises.model import Budget, Case, Exercise, Probe, Reading
+from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
 
 BLOCKS, BLOCK, SIZE = 8, 16, 16
 WORK_LIMIT = 0.25
@@ -199,7 +198,7 @@ _FAMILIES = [
         "bfloat16",
         "q, k and v in bfloat16, as accurately as float; out is always float",
         1,
-        inference.NARROW.sentence,
+        SIXTEEN_BITS.sentence,
         [
             Blocks(D=11, Dv=11, dtype="bfloat16"),
             Blocks(Lq=2, Lk=900, tile_k=300, mask=_GAP, dtype="bfloat16"),

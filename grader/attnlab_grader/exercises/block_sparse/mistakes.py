@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from attnlab.reference.oracle import visible_keys
+from attnlab.oracles.attention import visible_keys
 from attnlab_grader.exercises import inference
 from attnlab_grader.exercises.attention.formula import Attention
 from attnlab_grader.exercises.attention.mistakes import FORMULAS

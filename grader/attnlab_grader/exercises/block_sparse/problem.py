@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from attnlab.reference.oracle import per_query_head, visible_keys
-from attnlab.running.arguments import Options, Strided
+from attnlab.oracles.attention import visible_keys
+from attnlab.running.arguments import Strided
 from attnlab.running.shared_memory import poisoned
 from attnlab_grader.exercises.attention.formula import Attention
-from attnlab_grader.exercises.attention.problem import weight_error
 from attnlab_grader.exercises.builders import floats_of, narrowed, values_of
-from attnlab_grader.exercises.inference import Heads, laid_out
+from attnlab_grader.exercises.layouts import laid_out
 from attnlab_grader.exercises.model import Case, Cause, Expected
+from attnlab_grader.exercises.problem import ByHand, Problem, output_tolerance
 
 _SHOWN_BLOCKS = 24
 _RAGGED = Cause(
@@ -49,18 +49,12 @@ def as_dense(case: Case, blocks: np.ndarray | None = None) -> Attention:
 
 
 @dataclass(frozen=True)
-class Blocks(Heads):
+class Blocks(Problem):
     Lq: int = 6
     Lk: int = 6
-    tile_q: int = 2
-    tile_k: int = 2
-    causal: bool | str = False
-    scale: float | None = None
     mask: Sequence[Sequence[int]] | None = None  # for every batch and head, with strides of 0
 
-    @staticmethod
-    def _lengths(lq: int, lk: int) -> dict[str, Any]:
-        return {"Lq": lq, "Lk": lk, "tile_q": 1, "tile_k": 1}
+    lengths_shown = ("Lq", "Lk")
 
     def _random_mask(self, rng: np.random.Generator) -> np.ndarray:
         """Each row has an active block, and an inactive one if there is room."""
@@ -70,54 +64,49 @@ class Blocks(Heads):
 
     def case(self, seed: int) -> Case:
         rng = np.random.default_rng(seed)
-        q, k, v = self.draw(rng, self.Lq, self.Lk)
+        q, k, v = self.draw(rng)
         blocks = self._random_mask(rng)
         arrays = {"q": narrowed(q, self.dtype), "k": k, "v": v, "block_mask": blocks}
         arguments = laid_out(arrays | {"out": poisoned((*q.shape[:3], self.Dv))}, self.layout)
         if self.mask:
             blocks = np.broadcast_to(np.array(self.mask, bool), blocks.shape)
             arguments["block_mask"] = Strided.of(blocks)
-        scale = float(np.float32(Options(self.scale).scale_for(self.D)))
-        sizes = {name: getattr(self, name) for name in ("Lq", "Lk", "tile_q", "tile_k")}
-        options = {
-            "scale": scale,
-            "causal": self.causal,
-            "tile_q": self.tile_q,
-            "tile_k": self.tile_k,
-        }
-        a = as_dense(Case("", arguments, {}, options))
-        tolerance = (
-            weight_error(a.q, a.k, scale) * (a.probs @ abs(per_query_head(a.v, self.Hq))) + 1e-9
-        )
+        a = as_dense(Case("", arguments, {}, self.options))
+        tolerance = output_tolerance(a.q, a.k, a.v, a.probs, self.exact_scale)
         shown = (blocks[0, 0] if self.mask else blocks.squeeze()).astype(int)
         mask = shown.tolist() if shown.size <= _SHOWN_BLOCKS else None
         seen_keys = int(a.visible.reshape(self.B, self.Hkv, -1, self.Lk).any(2).sum())
         return Case(
-            self.describe(**sizes, causal=self.causal or None, scale=self.scale, block_mask=mask),
+            self.describe(tile_q=self.tile_q, tile_k=self.tile_k, block_mask=mask),
             arguments,
             {"out": Expected(a.apply(a.probs)["out"], tolerance, ("b", "h", "i", "d"))},
-            options,
-            smaller=lambda: self.smaller(seed, *[] if self.mask else ["Lq", "Lk"]),
-            without=lambda: self.easier(seed, *self._tamer_blocks()),
+            self.options,
+            **self.variations(seed),
             needed={"q": 0, "k": seen_keys * self.D, "v": seen_keys * self.Dv, "block_mask": 1},
         )
 
     @property
     def traits(self) -> tuple[bool, ...]:
-        is_ragged = bool(self.Lq % self.tile_q or self.Lk % self.tile_k)
-        return *super().traits, is_ragged, self.Lk > self.tile_k, self.Lq == self.Lk
+        return *super().traits, self.is_ragged, self.Lk > self.tile_k, self.Lq == self.Lk
 
-    def _tamer_blocks(self) -> list[tuple[Cause, "Blocks"]]:
+    @property
+    def size_groups(self) -> list[list[str]]:
+        """A mask that is written out fixes the lengths."""
+        return super().size_groups[len(self.lengths_shown) if self.mask else 0 :]
+
+    def own_difficulties(self) -> list[tuple[Cause, Self]]:
         """With the blocks of the same mask."""
         rows, columns = -(-self.Lq // self.tile_q), -(-self.Lk // self.tile_k)
         whole = replace(self, Lq=rows * self.tile_q, Lk=columns * self.tile_k)
         square = replace(whole, tile_k=self.tile_q, Lk=columns * self.tile_q)
         if self.causal:
             return []
-        tamer = [] if self.given else [(_RAGGED, whole), (_UNEQUAL, square)]
+        simpler = [(_RAGGED, whole), (_UNEQUAL, square)] if self.is_random else []
         if rows == 1 or self.B * self.Hq > 1:
-            return tamer
+            return simpler
         # The last row of the mask alone, which is where leftovers would show.
-        given = self.given and (self.given[0][-self.tile_q :], *self.given[1:])
-        last = replace(self, Lq=self.tile_q, mask=self.mask and self.mask[-1:], given=given)
-        return [*tamer, (_ROWS, last)] if self.mask and self == whole else tamer
+        data = self.data
+        if isinstance(data, ByHand):
+            data = replace(data, q=data.q[-self.tile_q :])
+        last = replace(self, Lq=self.tile_q, mask=self.mask and self.mask[-1:], data=data)
+        return [*simpler, (_ROWS, last)] if self.mask and self == whole else simpler

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.tracing.counts import GRADING_CACHE_BYTES
+from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
 from attnlab.units import format_bytes
-from attnlab_grader.exercises import inference
-from attnlab_grader.exercises.attention.problem import STRIDES
 from attnlab_grader.exercises.builders import instances
-from attnlab_grader.exercises.inference import GAPS, MIXED, NHD, family
+from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD, V_TRANSPOSED
 from attnlab_grader.exercises.model import Budget, Exercise, Probe, Reading
+from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
 from attnlab_grader.exercises.sparq.mistakes import MISTAKES
 from attnlab_grader.exercises.sparq.problem import Sparq
 
@@ -97,7 +96,7 @@ _FAMILIES = [
         STRIDES.sentence,
         [
             *(Sparq(layout=layout, **_HEADS) for layout in (NHD, GAPS, MIXED)),
-            Sparq(layout=inference.V_TRANSPOSED, **_HEADS),
+            Sparq(layout=V_TRANSPOSED, **_HEADS),
         ],
         "heads",
     ),
@@ -190,7 +189,7 @@ _FAMILIES = [
         "narrow",
         "float16 and bfloat16 caches, as accurately as float",
         2,
-        inference.NARROW.sentence,
+        SIXTEEN_BITS.sentence,
         [Sparq(dtype=dtype, **_LONGER) for dtype in ("float16", "bfloat16")],
     ),
 ]

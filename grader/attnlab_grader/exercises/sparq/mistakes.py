@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.reference.oracle import masked_softmax, per_query_head
-from attnlab.reference.sparq_oracle import SparqSteps, largest
+from attnlab.oracles.attention import masked_softmax, per_query_head
+from attnlab.oracles.sparq import SparqSteps, largest
 from attnlab_grader.exercises import inference
-from attnlab_grader.exercises.accessors import GQA_MODULO
 from attnlab_grader.exercises.attention.formula import softmax
 from attnlab_grader.exercises.attention.mistakes import FORMULAS
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Outputs, Symptom
 from attnlab_grader.exercises.sparq.problem import steps_of
 from attnlab_grader.exercises.sparq.top_indices import TIES
+from attnlab_grader.exercises.tensors.accessors import GQA_MODULO
 
 MISTAKES: list[Mistake | Symptom] = []
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnlab.reference.oracle import per_query_head
-from attnlab.reference.sparq_oracle import SparqSteps
+from attnlab.oracles.attention import per_query_head
+from attnlab.oracles.sparq import SparqSteps
 from attnlab.running.shared_memory import poisoned
-from attnlab_grader.exercises.attention.problem import weight_error
 from attnlab_grader.exercises.builders import floats_of
-from attnlab_grader.exercises.inference import Heads, laid_out
+from attnlab_grader.exercises.layouts import laid_out
 from attnlab_grader.exercises.model import Case, Expected
+from attnlab_grader.exercises.problem import Problem, weight_error
 
 LEAST_MARGIN = 1e-3  # some thirty times the error that the estimates are allowed
 _SETTINGS = ("r", "top_k", "local", "reallocate")
@@ -23,7 +23,7 @@ def steps_of(case: Case, kind: type[SparqSteps] = SparqSteps) -> SparqSteps:
 
 
 @dataclass(frozen=True)
-class Sparq(Heads):
+class Sparq(Problem):
     Lk: int = 8
     r: int = 2
     top_k: int = 3
@@ -34,13 +34,13 @@ class Sparq(Heads):
         """Draws again after a near-tie. The ties in data that is written out are exact."""
         rng = np.random.default_rng(seed)
         while True:
-            stored = self.draw(rng, 1, self.Lk)
+            stored = self.draw(rng)
             q, k, v = map(floats_of, stored)
             mean = v.mean(2).astype(np.float32)
             steps = SparqSteps(
                 q[:, :, 0], k, v, self.r, self.top_k, self.local, self.reallocate, mean
             )
-            if self.given or steps.margin() >= LEAST_MARGIN:
+            if not self.is_random or steps.margin() >= LEAST_MARGIN:
                 return stored, steps
 
     def _expected(self, steps: SparqSteps) -> dict[str, Expected]:
@@ -76,11 +76,10 @@ class Sparq(Heads):
         settings = {name: getattr(self, name) for name in _SETTINGS}
         shown = {name: x for name, x in settings.items() if x or name in ("r", "top_k")}
         return Case(
-            self.describe(Lk=self.Lk, **shown),
+            self.describe(**shown),
             laid_out(arrays, self.layout) | settings,
             self._expected(steps),
-            smaller=lambda: self.smaller(seed, "Lk", "top_k", "r"),
-            without=lambda: self.easier(seed),
+            **self.variations(seed),
             # The keys may be read from either copy.
             needed={
                 "k": 0,
@@ -89,6 +88,11 @@ class Sparq(Heads):
                 "v": self.B * self.Hkv * steps.kept[0] * self.Dv,
             },
         )
+
+    @property
+    def size_groups(self) -> list[list[str]]:
+        lengths, *others = super().size_groups
+        return [lengths, ["top_k"], ["r"], *others]
 
     @property
     def traits(self) -> tuple[bool, ...]:

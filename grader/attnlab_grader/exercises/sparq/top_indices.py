@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from attnlab.reference.sparq_oracle import largest
+from attnlab.oracles.sparq import largest
 from attnlab.running.shared_memory import poisoned
-from attnlab_grader.exercises.attention.problem import STRIDES
 from attnlab_grader.exercises.builders import values_of
-from attnlab_grader.exercises.inference import GAPS, HND, family, laid_out
+from attnlab_grader.exercises.layouts import GAPS, HND, laid_out
 from attnlab_grader.exercises.model import (
     Case,
     Cause,
@@ -19,6 +18,7 @@ from attnlab_grader.exercises.model import (
     Outputs,
     Symptom,
 )
+from attnlab_grader.exercises.problem import STRIDES, family
 
 _SHOWN_VALUES = 16
 TIES = Cause(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from attnlab.reference.sources import CUDA_DIRECTORY
+from attnlab.backends.cuda.backend import CUDA
 from attnlab.running.arguments import Strided
 from attnlab.running.shared_memory import poisoned
 from attnlab_grader.exercises.builders import floats_of, instances
@@ -22,8 +22,8 @@ from attnlab_grader.exercises.model import (
     Outputs,
     Reading,
 )
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE, Move, moved, swizzle
 from attnlab_grader.exercises.tensor_cores.products import ASSIGNMENT
-from attnlab_grader.exercises.tensor_cores.slips import TILE, Move, moved, swizzle
 
 Rng = np.random.Generator
 _WARP_BYTES = 32 * 16
@@ -151,7 +151,7 @@ STEP = Exercise(
             _from_the_top,
         ),
     ],
-    folder=CUDA_DIRECTORY,
+    backend=CUDA,
     instances=instances(
         "void mma_copy(View2<const T> rows, int first, View2<T> image, cudaStream_t stream)", "half"
     ),

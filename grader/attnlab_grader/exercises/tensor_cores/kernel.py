@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.emulator.profile import Profile
-from attnlab.reference.sources import CUDA_DIRECTORY
+from attnlab.backends.cuda.backend import CUDA
+from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab_grader.exercises.attention.families import cases
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
-from attnlab_grader.exercises.attention.problem import ALIGNED_SLICES, Problem
+from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.builders import instances
 from attnlab_grader.exercises.cuda_budgets import (
     SCALAR_SHARE,
@@ -18,7 +18,9 @@ from attnlab_grader.exercises.cuda_budgets import (
     on_tensor_cores,
     race_free,
 )
+from attnlab_grader.exercises.layouts import ALIGNED_SLICES
 from attnlab_grader.exercises.model import Budget, Case, CudaProbe, Exercise, Family, Reading
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import fragment_mistakes
 from attnlab_grader.exercises.tensor_cores.problem import (
     ENDS_EARLY,
     Tiles,
@@ -28,7 +30,6 @@ from attnlab_grader.exercises.tensor_cores.problem import (
 )
 from attnlab_grader.exercises.tensor_cores.products import ASSIGNMENT
 from attnlab_grader.exercises.tensor_cores.quads import quad_mistakes
-from attnlab_grader.exercises.tensor_cores.slips import fragment_mistakes
 
 Rng = np.random.Generator
 
@@ -43,11 +44,11 @@ _RAMP = np.linspace(-900, 300, 192).round()
 _FACTORS = np.resize([1.0, -1.0, 0.25], 64).tolist()
 
 
-def _cases(problems: list[Problem], rng: Rng) -> Iterator[Case]:
+def _cases(problems: list[Prefill], rng: Rng) -> Iterator[Case]:
     return cases(problems, False, False, rng)
 
 
-def _family(name: str, summary: str, advice: str, *problems: Problem, after: str = "") -> Family:
+def _family(name: str, summary: str, advice: str, *problems: Prefill, after: str = "") -> Family:
     return Family(name, summary, 1, partial(_cases, list(problems)), advice, after)
 
 
@@ -272,7 +273,7 @@ STEP = Exercise(
         *MISTAKES,
     ],
     race_budget="race",
-    folder=CUDA_DIRECTORY,
+    backend=CUDA,
     instances=instances(
         "void cuda_mma_attention(View4<const T> q, View4<const T> k, View4<const T> v, "
         "View4<T> out, Options opt, cudaStream_t stream)",

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from attnlab.reference.oracle import per_query_head
+from attnlab.oracles.attention import per_query_head
 from attnlab_grader.exercises.attention.formula import Attention
-from attnlab_grader.exercises.attention.problem import SEVERAL_HEADS, STRIDES, Problem, Qkv
+from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Outputs
+from attnlab_grader.exercises.problem import SEVERAL_HEADS, STRIDES, Problem, Qkv
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE, Bend
 from attnlab_grader.exercises.tensor_cores.quads import Quads, by_column
-from attnlab_grader.exercises.tensor_cores.slips import TILE, Bend
 
 _RAGGED = Cause(
     "ragged",
@@ -36,7 +37,7 @@ _QUERY_TILES = Cause(
 
 
 @dataclass(frozen=True)
-class Tiles(Problem):
+class Tiles(Prefill):
     Lq: int = TILE
     Lk: int = TILE
     D: int = 64
@@ -45,13 +46,13 @@ class Tiles(Problem):
     tile_k: int = TILE
     dtype: str = "float16"
 
-    def _smaller(self) -> Iterator[Problem]:
+    def smaller(self) -> Iterator[Self]:
         changes: list[dict[str, Any]] = [{"B": 1}, {"Lq": self.Lq - TILE}, {"Lk": self.Lk - TILE}]
         for change in changes if not (self.about or self.causal) else []:
             if min(change.values()) > 0 and replace(self, **change) != self:
                 yield replace(self, **change)
 
-    def _easier(self) -> Iterator[tuple[Cause, Problem]]:
+    def easier(self) -> Iterator[tuple[Cause, Self]]:
         whole = {"Lq": self.Lq + -self.Lq % TILE, "Lk": self.Lk + -self.Lk % TILE}
         changes: list[tuple[Cause, dict[str, Any]]] = [
             (STRIDES, {"layout": "HND"}),

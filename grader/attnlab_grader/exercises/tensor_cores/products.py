@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from attnlab.reference.sources import CUDA_DIRECTORY
+from attnlab.backends.cuda.backend import CUDA
 from attnlab.running.shared_memory import poisoned
 from attnlab_grader.exercises.builders import EPSILON, floats_of, instances, narrowed, random_floats
 from attnlab_grader.exercises.cuda_budgets import conflicts_of, on_tensor_cores
@@ -21,7 +21,7 @@ from attnlab_grader.exercises.model import (
     Outputs,
     Reading,
 )
-from attnlab_grader.exercises.tensor_cores.slips import TILE, Bend, fragment_mistakes
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE, Bend, fragment_mistakes
 
 Rng = np.random.Generator
 ASSIGNMENT = "10_tensor_cores"
@@ -119,7 +119,7 @@ def _size_family(make: Callable[[int, Rng], Case], advice: str) -> Family:
     return Family("head_size", "D = 128", 1, _cases(make, 128), advice)
 
 
-_step = partial(Exercise, assignment=ASSIGNMENT, folder=CUDA_DIRECTORY)
+_step = partial(Exercise, assignment=ASSIGNMENT, backend=CUDA)
 _LOOK = "kernel.count(...).products[0] holds the matrices that your first mma saw."
 
 TILE_STEP = _step(

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Outputs
-from attnlab_grader.exercises.tensor_cores.slips import TILE
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE
 
 # For each row and place in a quad, the rows and the places that one shuffle brings.
 Shuffle = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from attnlab.reference.sources import CUDA_DIRECTORY
+from attnlab.backends.cuda.backend import CUDA
 from attnlab.running.shared_memory import poisoned
 from attnlab_grader.exercises.builders import random_floats
 from attnlab_grader.exercises.model import Case, Cause, Exercise, Expected, Family, Mistake, Outputs
+from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE
 from attnlab_grader.exercises.tensor_cores.products import ASSIGNMENT
 from attnlab_grader.exercises.tensor_cores.quads import Quads, quad_mistakes
-from attnlab_grader.exercises.tensor_cores.slips import TILE
 
 Rng = np.random.Generator
 _ROWS = 16
@@ -166,5 +166,5 @@ STEP = Exercise(
             *(partial(_visible, hidden=score) for score in (0.0, -1e4, -1e9, -1e30)),
         ),
     ],
-    folder=CUDA_DIRECTORY,
+    backend=CUDA,
 )

@@ -1,7 +1,6 @@
 // What every %%kernel cell can use without an #include.
 #pragma once
 
-#include <math.h>
 #include <stdint.h>
 
 #include <algorithm>
@@ -14,6 +13,11 @@
 #include <limits>
 #include <vector>
 
+#if __cplusplus >= 202002L
+#include <span>
+#endif
+
+#include "c_math.h"
 #include "options.h"
 #include "view.h"
 

@@ -10,10 +10,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
+from attnlab.backends.cpp.tracer.counts import Counts
+from attnlab.oracles.attention import visible_keys
 from attnlab.plots.diagrams.canvas import EMPTY, Canvas, Colour, tint
 from attnlab.plots.style import BLUE, GREY, ORANGE
-from attnlab.reference.oracle import visible_keys
-from attnlab.tracing.counts import Counts
 
 _KEPT, _WASTED = tint(BLUE, 0.7), tint(ORANGE, 0.4)
 

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from numpy.typing import ArrayLike
 
+from attnlab.oracles.attention import visible_keys
 from attnlab.plots.diagrams.canvas import Canvas, Colour, tint
 from attnlab.plots.style import BLUE, GREEN, GREY, ORANGE, RED
-from attnlab.reference.oracle import visible_keys
 
 _FINISHED = tint(GREY, 0.4)
 

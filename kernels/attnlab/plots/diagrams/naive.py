@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from attnlab.oracles.attention import visible_keys
 from attnlab.plots.diagrams.canvas import Canvas, Colour, tint
 from attnlab.plots.style import BLUE, GREEN, ORANGE
-from attnlab.reference.oracle import visible_keys
 
 
 def three_passes() -> None:

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from numpy.typing import ArrayLike
 
+from attnlab.oracles.sparq import largest
 from attnlab.plots.diagrams.canvas import Canvas, Colour, tint
 from attnlab.plots.style import BLUE, GREEN, GREY, ORANGE
-from attnlab.reference.sparq_oracle import largest
 
 _ROUGH, _EXACT = tint(ORANGE, 0.7), tint(BLUE, 0.5)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from attnlab.emulator.fragments import Product
+from attnlab.backends.cuda.emulator.fragments import Product
 from attnlab.plots.diagrams.canvas import Canvas, Colour, tint
 from attnlab.plots.mma import draw_warp_matrix
 from attnlab.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE

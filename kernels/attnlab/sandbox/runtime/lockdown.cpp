@@ -95,9 +95,9 @@ extern "C" __attribute__((visibility("default"))) int attnlab_lock_down(int uses
   // clang's runtime writes a file when it starts, so it has to start now.
   if (uses_openmp) omp_get_max_threads();
   Filter filter;
-  // So that these two always mean that somebody else stopped the process. The first rule that
+  // So that these always mean that somebody else stopped the process. The first rule that
   // fits decides, and bubblewrap reports a signal as an exit with 128 added.
-  for (unsigned signal : {SIGKILL, SIGTERM}) {
+  for (unsigned signal : {SIGKILL, SIGTERM, SIGHUP, SIGINT, SIGQUIT}) {
     filter.rule(SYS_kill, 1, ~0u, signal, deny);
     filter.rule(SYS_tgkill, 2, ~0u, signal, deny);
     for (unsigned call : {SYS_exit, SYS_exit_group}) {

@@ -1,0 +1,1 @@
+"""A class, from a download of submissions to marks and feedback."""

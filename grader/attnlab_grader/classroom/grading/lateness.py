@@ -1,0 +1,75 @@
+"""When a student handed in, when they had to, and what the difference costs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from nbgrader.preprocessors import AssignLatePenalties
+
+from attnlab.errors import AttnlabError
+from attnlab_grader.classroom.grading.course import Assignment
+from attnlab_grader.classroom.grading.records import Record, Student
+from attnlab_grader.classroom.intake.times import parse_time
+
+NO_TIME = "the time of handing in is unknown, so it counts as on time"
+
+
+@dataclass
+class Lateness:
+    time: datetime | None = None
+    extension: timedelta = timedelta()
+    penalties: dict[str, float] = field(default_factory=dict)  # by notebook
+    notes: list[str] = field(default_factory=list)
+
+
+def _span(seconds: float) -> str:
+    days, minutes = divmod(int(-(-seconds // 60)), 24 * 60)
+    parts = zip((days, *divmod(minutes, 60)), ("d", "h", "min"), strict=True)
+    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+
+
+def assess(
+    assignment: Assignment,
+    student: Student,
+    record: Record,
+    due: datetime | None,
+    extension: timedelta,
+    worth: Mapping[str, tuple[float, float]],
+) -> Lateness:
+    """`worth` has each notebook's score, with any pending answer at full marks, and its points."""
+    policy = assignment.policy
+    found = Lateness(datetime.fromisoformat(record.time) if record.time else None, extension)
+    if record.roster_time and (due or policy.zone):
+        try:
+            found.time = parse_time(record.roster_time, policy.zone)
+        except AttnlabError as error:
+            found.notes.append(f"the roster's time was not used: {error}")
+    granted = policy.extensions.get(student.person.id) or policy.extensions.get(student.key)
+    if due and granted:
+        found.extension = max(datetime.fromisoformat(granted["until"]) - due, timedelta())
+    if due and found.extension:
+        reason = f" ({granted['reason']})" if granted and granted["reason"] else ""
+        found.notes.append(f"extension until {policy.show(due + found.extension)}{reason}")
+    if not (due and found.time):
+        if record.marked_late:
+            found.notes.append(
+                "Canvas marks it late; with no time given, nothing was taken off here"
+            )
+        elif due and policy.percent_a_day:
+            found.notes.append(NO_TIME)
+    elif (seconds := (found.time - due - found.extension).total_seconds()) > 0:
+        for name, (score, points) in worth.items():
+            penalty = _penalty(assignment, student, seconds, score, points)
+            found.penalties[name] = round(min(max(penalty, 0), score), 2)
+        found.notes.append(f"{_span(seconds)} late")
+    return found
+
+
+def _penalty(
+    assignment: Assignment, student: Student, seconds: float, score: float, points: float
+) -> float:
+    if assignment.policy.percent_a_day is not None:
+        return assignment.policy.share_lost(seconds) * points
+    stock = AssignLatePenalties(config=assignment.course.config)
+    stock.init_plugin()
+    return stock.plugin_inst.late_submission_penalty(student.key, score, seconds) or 0

@@ -1,0 +1,1 @@
+"""Assignment 09: flash attention in CUDA."""

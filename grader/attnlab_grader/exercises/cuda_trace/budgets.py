@@ -1,0 +1,84 @@
+"""Technique, graded by the emulator's counts and by making CUDA calls fail."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab_grader.exercises.cuda_trace.cases import Call, Matrix, Rng, case_of, host_call
+from attnlab_grader.exercises.model import Budget, CudaProbe, Reading
+
+LONG = 300_000
+MAX_BLOCKS = 256
+MAX_LOADS_A_THREAD = 100
+MAX_BARRIERS_A_BLOCK = 2
+MAX_WARPS = 32  # in a block
+
+
+def _spread_reading(profile: Profile) -> Reading:
+    busiest = max(launch.busiest_thread for launch in profile.launches)
+    blocks = max(launch.blocks for launch in profile.launches)
+    text = f"{blocks:,} blocks; the busiest thread makes {busiest:,} accesses"
+    return Reading(blocks <= MAX_BLOCKS and busiest <= MAX_LOADS_A_THREAD, text)
+
+
+def on_long(
+    call: Call, dtype: str, read: Callable[[Profile], Reading], probe: CudaProbe, rng: Rng
+) -> Reading:
+    return read(probe(case_of(call, Matrix(LONG, LONG, dtype), rng)))
+
+
+def grid_budget(call: Call, dtype: str, points: int, requires: tuple[str, ...]) -> Budget:
+    return Budget(
+        "grid",
+        f"for {LONG:,} entries, at most {MAX_BLOCKS} blocks a launch, and at most "
+        f"{MAX_LOADS_A_THREAD} accesses to memory by any one thread",
+        points,
+        partial(on_long, call, dtype, _spread_reading),
+        f"Launch a thread for each entry, but no more than {MAX_BLOCKS} blocks, and let a "
+        "grid-stride loop cover the rest.",
+        requires,
+    )
+
+
+def _atomics_in(space: str, profile: Profile) -> int:
+    return sum(line.atomics for line in profile.lines if line.space == space)
+
+
+def read_atomics(profile: Profile) -> Reading:
+    atomics = _atomics_in("global", profile)
+    return Reading(atomics <= profile.blocks, f"{atomics:,} atomics in {profile.blocks:,} blocks")
+
+
+def read_barriers(profile: Profile) -> Reading:
+    each = profile.barriers / profile.blocks
+    text = f"barriers a block: {each:.3g}; shuffles: {profile.shuffles:,}"
+    if _atomics_in("shared", profile) > MAX_WARPS * profile.blocks:
+        return Reading(False, f"{text}; but there is a shared atomic for nearly every thread")
+    return Reading(each <= MAX_BARRIERS_A_BLOCK and profile.shuffles > 0, text)
+
+
+def _failures(probe: CudaProbe, rng: Rng) -> Iterator[Profile]:
+    """One run for each call that can fail, in which that call does."""
+    case = case_of(host_call, Matrix(40, 40), rng)
+    for number in range(1, probe(case).fallible_calls + 1):
+        yield probe(case, failing_call=number)
+
+
+def measure_errors(probe: CudaProbe, rng: Rng) -> Reading:
+    runs = list(_failures(probe, rng))
+    for run in runs:
+        if not run.injected:
+            return Reading(False, "a failed call ends in a crash", next(iter(run.findings), None))
+        if not run.threw:
+            return Reading(False, "a call failed, and the function returned a number", run.injected)
+        if any(finding.kind != "leak" for finding in run.findings):
+            return Reading(False, "the function goes on after a call has failed", run.injected)
+    return Reading(True, f"it throws at each of its {len(runs)} calls")
+
+
+def measure_cleanup(probe: CudaProbe, rng: Rng) -> Reading:
+    for run in _failures(probe, rng):
+        if leak := run.finding("leak"):
+            line = run.injected.locations[0].line if run.injected else "?"
+            return Reading(False, f"a leak when the call in line {line} fails", leak)
+    return Reading(True, "no leak, whichever call fails")

@@ -1,0 +1,286 @@
+"""decode_attention."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from attnlab.oracles.attention import attention_parts
+from attnlab.running.shared_memory import poisoned
+from attnlab_grader.exercises import inference
+from attnlab_grader.exercises.attention.budgets import BUSIEST_SHARE, THREADS
+from attnlab_grader.exercises.attention.formula import Attention
+from attnlab_grader.exercises.attention.mistakes import FORMULAS
+from attnlab_grader.exercises.builders import EPSILON, floats_of, instances
+from attnlab_grader.exercises.kv_cache import traffic
+from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD, laid_out
+from attnlab_grader.exercises.model import (
+    Budget,
+    Case,
+    Cause,
+    Exercise,
+    Expected,
+    Mistake,
+    Outputs,
+    Probe,
+    Reading,
+    Symptom,
+)
+from attnlab_grader.exercises.problem import (
+    SIXTEEN_BITS,
+    STRIDES,
+    Problem,
+    family,
+    output_tolerance,
+    weight_error,
+)
+
+
+@dataclass(frozen=True)
+class Decoding(Problem):
+    checks_lse: bool = False
+
+    def case(self, seed: int) -> Case:
+        stored = self.draw(np.random.default_rng(seed))
+        q, k, v = map(floats_of, stored)
+        scale = self.exact_scale
+        out, probs, lse = attention_parts(q, k, v, scale=scale)
+        error = weight_error(q, k, scale)
+        tolerance = output_tolerance(q, k, v, probs, scale)
+        expected = {"out": Expected(out[:, :, 0], tolerance[:, :, 0], ("b", "h", "d"))}
+        if self.checks_lse:
+            slack = error[:, :, 0, 0] + 4 * EPSILON * np.nan_to_num(abs(lse[:, :, 0]), posinf=0)
+            expected["lse"] = Expected(lse[:, :, 0], slack, ("b", "h"), "out is right.")
+        arrays = {"q": stored[0][:, :, 0], "k": stored[1], "v": stored[2]}
+        arrays |= {"out": poisoned((self.B, self.Hq, self.Dv)), "lse": poisoned((self.B, self.Hq))}
+        return Case(
+            self.describe(),
+            laid_out(arrays, self.layout),
+            expected,
+            {"scale": scale},
+            needed={"lse": 0},
+            **self.variations(seed),
+        )
+
+
+def _as_dense(case: Case) -> Attention:
+    q, k, v = (floats_of(case.arguments[name]) for name in "qkv")
+    return Attention(
+        q[:, :, None], k, v, case.options["scale"], False, 1, np.ones((1, k.shape[2]), bool)
+    )
+
+
+def _wrong_lse(name: str, sentence: str, formula: Callable[..., Any]) -> Mistake:
+    def outputs(case: Case) -> Iterator[Outputs]:
+        scores = _as_dense(case).scores[:, :, 0]
+        top = scores.max(2, initial=-np.inf)
+        yield {"lse": formula(top, np.exp(scores - top[..., None]).sum(2))}
+
+    advice = (
+        "The log-sum-exp is the maximum plus the natural log of the sum of exp(score - maximum)."
+    )
+    return Mistake(Cause(name, f"{sentence} {advice}"), outputs)
+
+
+_MISTAKES: list[Mistake | Symptom] = [
+    *inference.borrowed(
+        [*inference.COMMON, *inference.rescaling_mistakes(), FORMULAS["softmax-per-tile"]],
+        _as_dense,
+    ),
+    _wrong_lse("lse-without-max", "lse lacks the maximum.", lambda top, total: np.log(total)),
+    _wrong_lse("lse-is-max", "lse is the maximum alone.", lambda top, total: top),
+    _wrong_lse("lse-without-log", "lse has the sum, not its log.", lambda top, total: top + total),
+    _wrong_lse("base-2", "lse uses log2.", lambda top, total: top + np.log2(total)),
+    inference.NEARLY_RIGHT,
+]
+
+
+def _split(probe: Probe, rng: np.random.Generator) -> Reading:
+    case = Decoding(Lk=8192, D=8, Dv=8).case(int(rng.integers(2**63)))
+    counts = probe(case, threads=THREADS, find_races=True)
+    if race := counts.finding("race"):
+        return Reading(False, f"a race at {case.description}", race)
+    return Reading(counts.busiest_share <= BUSIEST_SHARE, f"{counts.busiest_share:.0%}")
+
+
+def ramp(first: float, last: float) -> dict[str, Any]:
+    """For by_hand: scores that rise or fall through any tiles or parts that a student might fix."""
+    k, v = np.linspace(first, last, 600).round(1), np.cos(np.arange(600))
+    about = f"q=[1], and the scores run from {first:g} to {last:g}"
+    return {"q": [1], "k": k.tolist(), "v": v.tolist(), "about": about}
+
+
+def beyond_float16() -> dict[str, Any]:
+    """For by_hand: a sum of products, and a sum of weights, that no 16-bit float can hold."""
+    about = "q=[0], and 2,100 keys, each with k=0 and v=1024"
+    return {"q": [0], "k": [0] * 2100, "v": [1024] * 2100, "about": about}
+
+
+_hand = Decoding.by_hand
+_HEADS: dict[str, Any] = {"B": 2, "Hq": 3, "Hkv": 3}
+_BASICS = ("heads", "lengths", "gqa", "scale")
+_FAMILIES = [
+    family(
+        "tiny",
+        "one head, small enough to check by hand; only out is looked at",
+        1,
+        "Work this case on paper, and printf your scores and weights to find the first that "
+        "differs.",
+        [
+            _hand([1], [1], [3]),
+            _hand([1], [0, 1], [1, 3]),
+            _hand([[1, 2]], [[1, 0], [1, 1], [0, 3]], [[1, 2], [4, 3], [0, 5]]),
+            Decoding(Lk=12),
+        ],
+    ),
+    family(
+        "heads",
+        "different data in every batch and head",
+        1,
+        "Index every tensor with b and h, and start each head's sum and maximum afresh.",
+        [Decoding(Hq=2, Hkv=2), Decoding(**_HEADS), Decoding(Lk=16, D=8, Dv=8, **_HEADS)],
+    ),
+    family(
+        "lengths",
+        "odd lengths up to 1,031; head sizes up to 256; Dv unlike D",
+        1,
+        "No size here is a round number. The dot product goes up to D, and v and out up to Dv. If "
+        "you cut the keys into tiles or parts, the last must end at Lk.",
+        [
+            Decoding(Lk=5, D=3, Dv=2),
+            Decoding(Lk=37, D=9, Dv=19),
+            Decoding(Lk=3, D=256, Dv=256),
+            Decoding(Lk=1031, D=2, Dv=2),
+        ],
+    ),
+    family(
+        "strides",
+        "NHD, slices of a larger cache, and a last stride that is not 1",
+        1,
+        f"{STRIDES.sentence} vec::load needs a last stride of 1.",
+        [Decoding(Lk=5, D=9, Dv=9, layout=layout, **_HEADS) for layout in (NHD, GAPS, MIXED)],
+        "heads",
+    ),
+    family(
+        "extreme",
+        "scores from -1e35 to 1e35",
+        1,
+        "exp overflows above 88 and gives 0 below -104. Subtract the largest score so far, "
+        "starting from -INFINITY, before every exp, in the merge too.",
+        [
+            _hand([89], [1], [1]),
+            _hand([-104], [1], [1]),
+            _hand([1], [-104, 0], [1, 2]),
+            _hand([1], [200, 201], [1, 2]),
+            _hand([-1], [1e35, 2e35], [1, 2]),
+            _hand(**ramp(-900, 300)),
+            _hand(**ramp(900, -300)),
+        ],
+    ),
+    family(
+        "scale",
+        "opt.scale of any size and sign, and 0",
+        1,
+        "Multiply each dot product by opt.scale, once, before you take the maximum.",
+        [
+            *(_hand([2], [1, 2], [1, 2], scale=scale) for scale in (0.5, -0.25, 0.0)),
+            Decoding(Lk=9, scale=2.5),
+            _hand([1], [0, 200], [1, 2], scale=-1.0),
+        ],
+    ),
+    family(
+        "gqa",
+        "fewer KV heads than query heads, in groups of up to 9",
+        1,
+        "KV head h_kv serves the query heads from h_kv * (Hq / Hkv) on. Each of them needs its own "
+        "maximum, sum and output.",
+        [Decoding(Hq=4, Hkv=2), Decoding(B=2, Hq=6, Hkv=2, Lk=7), Decoding(Hq=9, Lk=11)],
+        "heads",
+    ),
+    family(
+        "lse",
+        "lse takes the natural log-sum-exp of the scaled scores",
+        1,
+        "lse(b, h) is the largest score plus the log of the sum of exp(score - largest).",
+        [
+            _hand([1], [1, 2], [1, 3], checks_lse=True),
+            _hand([1], [200, 201, 199], [1, 2, 3], checks_lse=True),
+            Decoding(Lk=40, checks_lse=True, **_HEADS),
+        ],
+    ),
+    family(
+        "empty",
+        "Lk = 0 gives zeros, and a log-sum-exp of -INFINITY",
+        1,
+        "With no key the sum is 0 and the maximum is -INFINITY: do not divide by the one or "
+        "subtract the other.",
+        [Decoding(Lk=0, checks_lse=True), Decoding(Lk=0, checks_lse=True, **_HEADS)],
+    ),
+    family(
+        "narrow",
+        "float16 and bfloat16 caches, as accurately as float",
+        1,
+        SIXTEEN_BITS.sentence,
+        [
+            problem
+            for dtype in ("float16", "bfloat16")
+            for problem in (
+                Decoding(Lk=9, D=11, Dv=11, dtype=dtype),
+                _hand(**beyond_float16(), dtype=dtype),
+            )
+        ],
+    ),
+]
+
+EXERCISE = Exercise(
+    "decode_attention",
+    "11_kv_cache",
+    _FAMILIES,
+    (
+        "Pass the checks up to `narrow` first, with one online softmax for each (b, h). Then "
+        "change the order of the loops for `once`, and only then cut up the keys for `split`.",
+        "Loop over KV heads, not query heads, and keep a maximum, a sum and an output row for each "
+        "head of the group. To split, give each thread its own stretch of the keys and its own "
+        "states, and merge them after the parallel loop. A stretch may be empty.",
+        "group = Hq / Hkv; parts = omp_get_max_threads(); states = B * Hq * parts of (m, l, row)\n"
+        "parallel for b, h_kv, p:\n"
+        "    for j from Lk * p / parts up to Lk * (p + 1) / parts:\n"
+        "        for g < group, with the state of (b, h_kv * group + g, p):\n"
+        "            s = opt.scale * dot(q row, k row j); new_m = max(m, s)\n"
+        "            c = exp(m - new_m); w = exp(s - new_m)\n"
+        "            m = new_m; l = l * c + w; row = row * c + w * v row j\n"
+        "for b, h:\n"
+        "    top = the largest m of its parts; if -INFINITY: out row = 0, lse = top; continue\n"
+        "    total = the sum of l * exp(m - top); out row = the sum of row * exp(m - top) / total\n"
+        "    lse = top + log(total)",
+    ),
+    [
+        traffic.read_once(
+            Decoding(Lk=traffic.KEYS, **traffic.SHAPE), ("k", "v"), (*_BASICS, "narrow")
+        ),
+        Budget(
+            "split",
+            f"for one query head and 8,192 keys, the busiest of {THREADS} threads does at most "
+            f"{BUSIEST_SHARE:.0%} of the work, with no data race",
+            5,
+            _split,
+            "With one head, only the keys can be shared out. Give each thread a part of them, and "
+            "a state of its own, and merge the states afterwards.",
+            (*_BASICS, "extreme", "lse"),
+        ),
+    ],
+    _MISTAKES,
+    instances=instances(
+        "void decode_attention(View3<const float> q, View4<const T> k, View4<const T> v, "
+        "View3<float> out, View2<float> lse, Options opt)",
+        *("float", "float16", "bfloat16"),
+    ),
+    on_threads=Cause(
+        "merge",
+        "This passes on one thread, so look at how the keys are cut into parts, and at how the "
+        "parts are merged. Every key belongs to exactly one part, so a part's last tile stops at "
+        "the part's end, and the last part at Lk. Each part counts in proportion "
+        "to its sum times exp(its maximum - the largest), and one with no key counts for nothing.",
+    ),
+)

@@ -1,0 +1,1 @@
+"""Assignment 03: counting FLOPs and bytes, and reaching the roofs."""

@@ -1,0 +1,1 @@
+"""Assignment 01: strides, layouts and shared KV heads."""

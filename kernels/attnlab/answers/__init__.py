@@ -1,0 +1,1 @@
+"""The teaching kernels, which are the answer key."""

@@ -1,0 +1,95 @@
+"""What C++ and CUDA share: the C++ compiler, entry.h's signatures, and the runner process."""
+
+import contextlib
+import re
+import shutil
+import uuid
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from attnlab.backends.interface import Backend
+from attnlab.building.compiler import cannot_build
+from attnlab.building.dependencies import STANDARD_HEADERS, include_lines
+from attnlab.building.source import Source, code_only
+from attnlab.building.toolchain import find_toolchain
+from attnlab.errors import CompileError, KernelError, ToolchainError
+from attnlab.running.calls import Call, Outcome, Printer, discard
+from attnlab.running.runner import Runner
+from attnlab.running.signature import Signature
+
+_SELF_TEST_THREADS = 4
+
+
+class CompiledBackend(Backend[Runner]):
+    # Defines self_test(View1<float> x), which adds 1 to each of 32 elements.
+    known_good: ClassVar[str]
+    causes: ClassVar[Mapping[str, str]]  # by a finding's kind, or by "kind/reason"
+
+    def declaration(self, source: Source) -> str | None:
+        head = re.search(rf"^[\w<>]+ {source.name}\([^()]*\)", code_only(source.code), re.MULTILINE)
+        return " ".join(head[0].split()) if head else None
+
+    def defines_function(self, source: Source) -> bool:
+        return source.defines_function
+
+    def signatures(self, program: Runner, on_output: Printer = discard) -> list[Signature]:
+        return program.variants(on_output)
+
+    def matching(self, program: Runner, declaration: str) -> Signature | None:
+        """Only the types have to agree. The parameters get the declaration's names."""
+        names = re.findall(r"(\w+)[,)]", declaration)
+        renamed = (
+            replace(found, parameters=dict(zip(names, found.parameters.values(), strict=True)))
+            for found in self.signatures(program)
+            if len(found.parameters) == len(names)
+        )
+        return next((signature for signature in renamed if str(signature) == declaration), None)
+
+    @abstractmethod
+    def _build(self, source: Source, instrumented: bool) -> Runner: ...
+
+    def build(self, source: Source, *, instrumented: bool) -> Runner:
+        try:
+            return self._build(source, instrumented)
+        except CompileError:
+            self._build_known_good(source, instrumented)
+            raise
+
+    def _build_known_good(self, failed: Source, instrumented: bool) -> None:
+        """With the standard headers that `failed` uses, and with a text that is in no cache."""
+        headers = include_lines(sorted(failed.headers & set(STANDARD_HEADERS)))
+        source = Source("self_test", f"{headers}{self.known_good}// {uuid.uuid4()}\n")
+        shutil.rmtree(self._must_build(source, instrumented).library.parent, ignore_errors=True)
+
+    def _must_build(self, source: Source, instrumented: bool) -> Runner:
+        try:
+            return self._build(source, instrumented)
+        except CompileError as error:
+            raise cannot_build(find_toolchain(), "even a correct kernel", error) from None
+
+    def run(self, program: Runner, call: Call) -> Outcome:
+        return program.call(call)
+
+    def self_test(self, *, instrumented: bool) -> None:
+        x = np.zeros(32, np.float32)
+        printed: list[str] = []
+        call = Call([x], threads=_SELF_TEST_THREADS, on_output=printed.append)
+        program = self._must_build(Source("self_test", self.known_good), instrumented)
+        try:
+            with contextlib.closing(program):
+                outcome = self.probe(program, call) if instrumented else self.run(program, call)
+            problem: object = outcome.findings[0] if outcome.findings else None
+            problem = problem or ("Its result is wrong." if (x != 1).any() else None)
+        except KernelError as error:
+            problem = error.finding
+        if problem:
+            said = f"{problem}\n{''.join(printed)[-1000:]}".strip()
+            raise ToolchainError(f"Even a correct kernel fails on this machine. {said}")
+
+    def likely_cause(self, kind: str, reason: str = "") -> str:
+        general = self.causes.get(kind, "The kernel did not return.")
+        return self.causes.get(f"{kind}/{reason}", general)

@@ -1,0 +1,111 @@
+"""The CUDA backend. Marks come from the emulator alone, so a GPU changes nobody's."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from attnlab.backends.compiled import CompiledBackend
+from attnlab.backends.cuda.causes import CAUSES
+from attnlab.backends.cuda.driver import Gpu, find_gpu, require_gpu
+from attnlab.backends.cuda.emulator.build import build_emulated
+from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab.backends.cuda.emulator.runner import EmulatedRunner
+from attnlab.backends.cuda.gpu_runner import GpuRunner, build_for_gpu
+from attnlab.backends.interface import Work
+from attnlab.backends.markers import Markers
+from attnlab.building.source import Source, code_only
+from attnlab.errors import Finding, KernelError, NoGpuError
+from attnlab.running.calls import Call, Outcome
+from attnlab.running.limits import Limits
+from attnlab.running.runner import Runner
+
+_CUDA_WORD = re.compile(r"\b(__global__|__device__|cudaStream_t|cudaMalloc|cudaGetDevice\w*)\b|<<<")
+_AMPERE_PTX = re.compile(r'"[^"\n]*\b(mma\.sync\.aligned\.m16n8k16|cp\.async\.)')
+_MAX_BYTES_TO_HOST = 64  # a result or two
+_KNOWN_GOOD = """\
+__global__ void add_one(View1<float> x) { x(threadIdx.x) += 1.0f; }
+void self_test(View1<float> x) { add_one<<<1, 32>>>(x); }
+"""
+
+
+def _about_helpers(helpers: str) -> str:
+    if "__global__" in helpers:
+        return "Your __global__ kernel, and any __device__ helpers, go here."
+    return "Helper functions of your own can go here."
+
+
+def needs_ampere(source: Source) -> bool:
+    """Whether it holds PTX that cards before compute capability 8.0 lack, with no fallback."""
+    text = "".join(cell.code for cell in source.cells)
+    return bool(_AMPERE_PTX.search(text)) and "__CUDA_ARCH__" not in text
+
+
+class CudaBackend(CompiledBackend):
+    name = "cuda"
+    suffix = ".cu"
+    markers = Markers("//", "not_implemented();", _about_helpers)
+    # The race check keeps six bytes for each one that is written.
+    cell_limits = Limits(seconds=60, memory=4 * Limits.memory)
+    case_limits = Limits(seconds=90, cpu_seconds=12)
+    known_good = _KNOWN_GOOD
+    causes = CAUSES
+
+    def recognises(self, source: Source) -> bool:
+        return any(_CUDA_WORD.search(code_only(cell.code)) for cell in source.cells)
+
+    def gpu_for(self, source: Source) -> Gpu | None:
+        """A card that is too old for the cell's PTX is passed over."""
+        gpu = find_gpu()
+        return None if gpu and gpu.architecture < 80 and needs_ampere(source) else gpu
+
+    def runs_natively(self, source: Source) -> bool:
+        return self.gpu_for(source) is not None
+
+    def where_calls_run(self, source: Source) -> str:
+        gpu = self.gpu_for(source)
+        return f"Calls run on the {gpu.name if gpu else 'emulator'}."
+
+    def _build(self, source: Source, instrumented: bool) -> Runner:
+        if instrumented:
+            emulated = build_emulated(source)
+            return EmulatedRunner(source, emulated.library, emulated.warnings, emulated.emulator)
+        why = "as the emulator's time says nothing about one"
+        require_gpu(f"{source.name}.time needs a GPU, {why}")
+        if not (gpu := self.gpu_for(source)):
+            raise NoGpuError(f"{source.name} needs a GPU of compute capability 8.0 or more.")
+        built = build_for_gpu(source, [gpu.architecture])
+        return GpuRunner(source, built.library, built.warnings)
+
+    def probe(self, program: Runner, call: Call, **settings: Any) -> Outcome:
+        """The one setting, `failing_call`, makes the nth allocation, copy, fill or launch fail."""
+        failing_call = settings.pop("failing_call", 0)
+        if settings:
+            raise TypeError(f"The emulator has no setting {min(settings)!r}")
+        if not failing_call:
+            return program.call(call, failing_call)
+        try:
+            outcome = program.call(call, failing_call)
+        except KernelError as error:  # how the host copes is the very thing being measured
+            outcome = Outcome(counters=Profile(findings=(error.finding,)))
+        return replace(outcome, is_fault_injected=True)
+
+    def uncounted_work(self, outcome: Outcome, work: Work) -> Finding | None:
+        profile: Profile = outcome.counters
+        loaded = sum(line.global_bytes for line in profile.lines if line.action == "load")
+        if (copied := profile.bytes_to_host) > _MAX_BYTES_TO_HOST:
+            message = f"{copied:,} bytes are copied to the host."
+            return Finding("host-work", message, reason="copied-back", fields={"bytes": copied})
+        if loaded < (needed := work.device_bytes):
+            message = (
+                f"Kernels load {loaded:,} bytes, but the result depends on at least {needed:,}."
+            )
+            fields = {"seen": loaded, "needed": needed}
+            return Finding("host-work", message, reason="too-few-read", fields=fields)
+        return None
+
+    def next_step(self, finding: Finding, name: str) -> str:
+        is_vague = finding.kind in ("cuda-error", "crash")
+        return f"{name}.emulate(...), on small tensors, finds the line." if is_vague else ""
+
+
+CUDA = CudaBackend()

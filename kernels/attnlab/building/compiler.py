@@ -1,0 +1,104 @@
+"""Runs the compiler, and tells a fault in the code from a fault of the machine."""
+
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from attnlab.building.diagnostics import tidy
+from attnlab.building.toolchain import INCLUDE_DIRECTORY, INSTALL_COMPILER, Toolchain
+from attnlab.errors import AttnlabError, CompileError, ToolchainError
+from attnlab.sandbox import confined, exit_status
+from attnlab.worker import end_process_group
+
+BUILD_SECONDS = 120
+BUILD_MEMORY_BYTES = 4 * 2**30
+TOO_SLOW = f"The build was stopped after {BUILD_SECONDS} s. Simplify the cell."
+MAKE_ROOM = "free some disk space, or set ATTNLAB_CACHE to a folder that has room"
+_FILE_LIMIT_BYTES = 128 * 2**20
+_LOG_LIMIT_BYTES = 2**20
+_FULL_BELOW_BYTES = 2**20
+# How a tool starts a complaint of its own. #error and static_assert cannot: they say "error:".
+_TOOL = r"^(?:[^|\n]*: )??(?:[Ff]atal error|LLVM ERROR|ninja|\S*ld(?:\.\w+)?): [^|\n]*?"
+_NO_SPACE = re.compile(rf"{_TOOL}(No space left on device|Disk quota exceeded)'?$", re.MULTILINE)
+_OTHER_FAULT = re.compile(
+    rf"{_TOOL}(Cannot allocate memory|Resource temporarily unavailable|Too many open files.*"
+    r"|Input/output error|Read-only file system|interrupted by user\.)'?$"
+    r"|^[^\s:]+: (fatal )?error: .*\b(Killed|Terminated|Hangup|Interrupt)\b.*"
+    r"|^(Killed|Terminated).*|^(bwrap|setpriv): .*",
+    re.MULTILINE,
+)
+
+
+def build_failure(log: str, folder: Path) -> AttnlabError:
+    """A CompileError, unless the log or the disk shows that the machine is at fault."""
+    if _NO_SPACE.search(log) or shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
+        return ToolchainError(f"No space is left to build in {folder.parent}", MAKE_ROOM)
+    if fault := _OTHER_FAULT.search(log):
+        return ToolchainError(f"The compiler could not finish: {fault[0]}")
+    if messages := tidy(log, folder):
+        return CompileError(messages)
+    return ToolchainError(f"The compiler failed, and gave no reason. {log[-2000:]}".strip())
+
+
+def run_compiler(
+    toolchain: Toolchain, arguments: Sequence[str | Path], folder: Path, *, trusted: bool = False
+) -> str:
+    """Returns the warnings. A sandbox shows the compiler each argument that is a Path."""
+    limits = f"ulimit -d {BUILD_MEMORY_BYTES // 1024}; ulimit -f {_FILE_LIMIT_BYTES // 512}"
+    command = ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh", toolchain.compiler]
+    command += map(str, arguments)
+    reads = [INCLUDE_DIRECTORY, *(word for word in arguments if isinstance(word, Path))]
+    with (
+        tempfile.TemporaryFile() as messages,
+        subprocess.Popen(
+            command if trusted else confined(command, reads, folder),
+            cwd=folder,
+            env={**toolchain.environment, "TMPDIR": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=messages,
+            stderr=messages,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            process.wait(BUILD_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise CompileError(TOO_SLOW) from None
+        finally:
+            end_process_group(process)
+        messages.seek(0)
+        log = messages.read(_LOG_LIMIT_BYTES).decode(errors="replace")
+    if (status := exit_status(process.returncode, "The compiler")) != 0:
+        log += "File size limit exceeded" * (status == -signal.SIGXFSZ)
+        raise build_failure(log, folder)
+    return tidy(log, folder)
+
+
+def compile_trusted(
+    toolchain: Toolchain, arguments: Sequence[str | Path], folder: Path, what: str
+) -> None:
+    """For the course's own C++, which only a faulty machine fails to build."""
+    try:
+        run_compiler(toolchain, arguments, folder, trusted=True)
+    except CompileError as error:
+        raise cannot_build(toolchain, what, error) from error
+
+
+def cannot_build(toolchain: Toolchain, what: str, error: CompileError) -> ToolchainError:
+    problem = f"{toolchain.compiler} cannot build {what} on this machine:\n{error}"
+    return ToolchainError(problem, f"check the compiler's installation: {INSTALL_COMPILER}")
+
+
+def keep_debug_info(toolchain: Toolchain, library: Path) -> None:
+    """Apple's linker leaves it in the object files, which are about to be moved or removed."""
+    if not toolchain.is_apple:
+        return
+    if not (dsymutil := toolchain.tool("dsymutil")):
+        raise ToolchainError("dsymutil was not found", INSTALL_COMPILER)
+    done = subprocess.run([dsymutil, library], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise ToolchainError(f"dsymutil failed: {done.stderr.strip()[-500:]}")

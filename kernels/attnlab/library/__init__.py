@@ -1,0 +1,1 @@
+"""The public functions, and the tuned kernels behind them in cpp/."""

@@ -1,0 +1,1 @@
+"""What each kernel should compute, in float64 NumPy."""

@@ -1,0 +1,85 @@
+"""Attention in plain float64 arithmetic: what every kernel is compared with."""
+
+from typing import Any
+
+import numpy as np
+
+from attnlab.running.arguments import Options, causal_form
+
+
+def visible_keys(lq: int, lk: int, causal: bool | str) -> np.ndarray:
+    """[Lq, Lk], True where query i may see key j."""
+    form = causal_form(causal)
+    diagonal = {"none": lk, "top_left": 0, "bottom_right": lk - lq}[form]
+    return np.tri(lq, lk, diagonal, dtype=bool)
+
+
+def per_query_head(kv: np.ndarray, hq: int) -> np.ndarray:
+    return np.repeat(kv.astype(np.float64), hq // kv.shape[1], axis=1)
+
+
+def masked_softmax(scores: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities and log-sum-exp along the last axis; 0 and -inf where no key is visible."""
+    scores = np.where(visible, scores, -np.inf)
+    top = scores.max(axis=-1, keepdims=True, initial=-np.inf)
+    top = np.where(top == -np.inf, 0.0, top)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weights = np.exp(scores - top)
+        total = weights.sum(axis=-1, keepdims=True)
+        return weights / np.where(total == 0, 1.0, total), (top + np.log(total))[..., 0]
+
+
+def attention_parts(
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    *,
+    causal: bool | str = False,
+    scale: float | None = None,
+    mask: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The output, the probabilities and the log-sum-exp, for HND arrays."""
+    _, hq, lq, d = q.shape
+    scores = q.astype(np.float64) @ per_query_head(k, hq).swapaxes(2, 3)
+    scores *= Options(scale).scale_for(d)
+    visible = visible_keys(lq, k.shape[2], causal)
+    if mask is not None and mask.dtype == bool:
+        visible = visible & mask
+    elif mask is not None:
+        visible = visible & (mask != -np.inf)
+        scores = scores + mask
+    probs, lse = masked_softmax(scores, visible)
+    values = per_query_head(v, hq)
+    if np.isfinite(values).all():
+        return probs @ values, probs, lse
+    # 0 * NaN is NaN, so a hidden key has to be left out, not weighted by 0.
+    terms = np.where(visible[..., None], probs[..., None] * values[:, :, None], 0.0)
+    return terms.sum(axis=3), probs, lse
+
+
+def attention_oracle(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool | str = False,
+    scale: float | None = None,
+    mask: Any = None,
+    layout: str = "HND",
+    return_lse: bool = False,
+) -> Any:
+    """`attnlab.attention` on torch tensors, slowly and with float64 results."""
+    import torch
+
+    from attnlab.oracles.validation import as_hnd, check_mask
+
+    q, k, v = as_hnd(q, k, v, layout)
+    if mask is not None:
+        check_mask(mask, q, k)
+        mask = (mask if mask.dtype == torch.bool else mask.double()).cpu().numpy()
+    arrays = (tensor.detach().cpu().double().numpy() for tensor in (q, k, v))
+    out, _, lse = map(
+        torch.from_numpy, attention_parts(*arrays, causal=causal, scale=scale, mask=mask)
+    )
+    out = out.transpose(1, 2) if layout == "NHD" else out
+    return (out, lse) if return_lse else out
