@@ -1,6 +1,9 @@
+import contextlib
 import importlib.util
 import os
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,3 +47,36 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
         items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture
+def shared(tmp_path_factory, worker_id):
+    """One folder for all the workers."""
+    base = tmp_path_factory.getbasetemp()
+    return (base if worker_id == "master" else base.parent) / "shared"
+
+
+@pytest.fixture
+def break_compiler(shared, tmp_path, monkeypatch):
+    """CXX becomes a script, which runs some lines of shell before the real compiler."""
+    from attnlab.building.toolchain import find_toolchain
+    from tests.platforms.compilers import script
+    from tests.support import locked
+
+    # One script for all the tests, so that they share its builds. It finds the fault by PATH,
+    # which reaches a judge process too.
+    real, wrapper = find_toolchain().compiler, shared / "breakable" / "c++"
+    with locked(shared / "breakable.lock"):
+        if not wrapper.exists():
+            fault = 'fault=$(command -v compiler-fault) && . "$fault"'
+            script(wrapper, f'{fault}\nexec "{real}" "$@"')
+    monkeypatch.setenv("CXX", str(wrapper))
+    monkeypatch.setenv("PATH", f"{tmp_path / 'faults'}{os.pathsep}{os.environ['PATH']}")
+
+    @contextlib.contextmanager
+    def broken(fault):
+        script(path := tmp_path / "faults" / "compiler-fault", fault)
+        yield
+        path.unlink()
+
+    return broken

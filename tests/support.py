@@ -1,9 +1,14 @@
 """What several test modules share."""
 
+import contextlib
+import fcntl
+import multiprocessing
 import os
 import re
+import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -37,6 +42,35 @@ def run_python(*arguments, cwd=None, env=None):
         text=True,
         timeout=900,
     )
+
+
+def _forked_main(module, arguments, cwd, env, log):
+    os.chdir(cwd)
+    os.environ.update(env)
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    sys.argv = [module, *arguments]
+    runpy.run_module(module, run_name="__main__")
+
+
+def run_nbgrader(*arguments, cwd, env):
+    """In a process of its own, forked from one that has spent the seconds to import nbgrader."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["nbgrader.apps", "attnlab_grader.nbgrader_plugins"])
+    with tempfile.NamedTemporaryFile("r") as log:
+        details = ("nbgrader", list(map(str, arguments)), cwd, {**os.environ, **env}, log.name)
+        process = context.Process(target=_forked_main, args=details)
+        process.start()
+        process.join()
+        return process.exitcode, log.read()
+
+
+@contextlib.contextmanager
+def locked(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def wait_until(condition, seconds=180):

@@ -152,3 +152,19 @@ def test_a_worker_with_another_checker_refuses(course):
     result = run_job(Job(1, "bubblewrap", "kv_head", checker="0.0+other"))
     assert result.status == "error"
     assert "Install the same" in result.text
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_stores_no_mark_and_the_next_run_gives_one(course, attnlab, break_compiler):
+    book = answered("01_tensors", kv_head=KV_HEAD)
+    inbox, state = (
+        write_files(course / "in", {"student01/a.ipynb": book}),
+        course / "grading/01_tensors",
+    )
+    with break_compiler('case "$*" in *" main.o"*) set -- "$@" -o /dev/full;; esac'):
+        attnlab("grade", "01_tensors", inbox, "--no-sandbox", status=1)
+    row = table(state / "marks.csv")["student01"]
+    assert (row["status"], row["score"]) == ("error", "") and "No space" in row["reason"]
+    assert not list(state.glob("results/*"))
+    attnlab("grade", "01_tensors", "--no-sandbox")
+    assert table(state / "marks.csv")["student01"]["score"] == "3"

@@ -1,5 +1,3 @@
-import contextlib
-import fcntl
 import json
 import os
 import zipfile
@@ -11,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from attnlab_grader.classroom.handouts.calibration import declaration_in, declare
 from attnlab_grader.study.workspace import initialise
 from tests.course.notebooks import execute, printed_by
-from tests.support import run_module
+from tests.support import locked, run_module
 
 # Each report is a cell's result, so IPython has kept it under that cell's number.
 VERDICTS = """
@@ -19,21 +17,6 @@ import json
 reports = {n: out.verdict for n, out in Out.items() if hasattr(out, "verdict")}
 print(json.dumps({n: [v.exercise, v.status] for n, v in reports.items()}))
 """
-
-
-@contextlib.contextmanager
-def locked(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-@pytest.fixture
-def shared(tmp_path_factory, worker_id):
-    """One folder for all the workers."""
-    base = tmp_path_factory.getbasetemp()
-    return (base if worker_id == "master" else base.parent) / "shared"
 
 
 @pytest.fixture

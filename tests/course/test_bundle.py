@@ -21,6 +21,15 @@ from tests.support import run_module
 
 pytestmark = pytest.mark.slow
 
+# The checks that the lessons' prose goes on to discuss.
+LESSONS_CHECKS = {
+    "00_start": [["stream_triad", "failed"]],
+    "01_tensors": [["repeat_kv", "failed"]],
+    "02_naive": [["naive_attention", "failed"]],
+    "04_blocked": [["blocked_attention", "failed"]],
+    "06_flash": [["flash_attention", "failed"]],
+}
+
 
 def test_it_holds_no_answer_but_in_the_walkthroughs_that_are_asked_for(
     bundle, tmp_path, monkeypatch, capsys
@@ -62,7 +71,7 @@ def test_a_lesson_executes(lesson, executed):
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
     assert "the course's reference" not in printed_by(notebook)
     assert_no_warning(notebook)
-    assert {status for _, status in notebook.metadata.verdicts.values()} <= {"passed", "failed"}
+    assert list(notebook.metadata.verdicts.values()) == LESSONS_CHECKS.get(lesson, [])
 
 
 @pytest.mark.parametrize("assignment", ASSIGNMENTS)

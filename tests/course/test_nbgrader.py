@@ -17,7 +17,7 @@ from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.study.stubs import ClearKernelSolutions
 from attnlab_grader.study.workspace import initialise
 from tests.classes.synthetic import table, write_files
-from tests.support import ROOT, edited, run_module
+from tests.support import ROOT, edited, run_nbgrader
 
 KERNEL = {"name": "python3", "language": "python", "display_name": "Python 3"}
 BY_MODULO = ("h / (Hq / Hkv)", "h % Hkv")
@@ -58,9 +58,9 @@ def nbgrader(folder, *arguments):
         "ATTNLAB_SEED": "271828",
         "JUPYTER_DATA_DIR": str(folder.parent / "jupyter"),
     }
-    result = run_module("nbgrader", *arguments, cwd=folder, env=env)
-    assert result.returncode == 0, result.stderr
-    return result.stdout + result.stderr
+    status, said = run_nbgrader(*arguments, cwd=folder, env=env)
+    assert status == 0, said
+    return said
 
 
 def scores(course, assignment):
@@ -96,11 +96,11 @@ def test_an_assignment_autogrades_and_executes(assignment, tmp_path, monkeypatch
         "student03": full,
     }
 
-    # The cells that draw and measure must work too, once the answers are right.
+    # The cells that draw and measure must work too, once the answers are right. The checks have
+    # just been made, and test_the_whole_cycle runs one from its cell.
     solved = nbformat.read(path, 4)
+    solved.cells = [cell for cell in solved.cells if not cell.id.endswith("-test")]
     NotebookClient(solved, timeout=900, resources={"metadata": {"path": course}}).execute()
-    tests = [cell for cell in solved.cells if cell.id.endswith("-test")]
-    assert sum(float(cell.outputs[-1].data["text/plain"]) for cell in tests) == full
 
 
 @needs_a_sandbox

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from attnlab.benchmarks import prefill
+from attnlab.timing.roofs import Roofs
 from attnlab_grader.checking.verdict import Item, Verdict
 from attnlab_grader.commands import bench
 from attnlab_grader.commands.cli import main
@@ -48,6 +49,7 @@ def test_bad_input_is_explained(attnlab, arguments, words):
     assert words in said
 
 
+ROOFS = Roofs(2, 1e11, {"memory": 1e10})
 KEY = EXERCISES["kv_head"].solution
 
 
@@ -147,12 +149,16 @@ def test_doctor_names_what_is_missing_and_the_fix():
 def test_bench_reports_every_shape_with_its_spread(capsys, monkeypatch):
     monkeypatch.setattr("attnlab_grader.commands.bench._EDITS", 1)
     monkeypatch.setattr("attnlab.benchmarks.emulator._RUNS", 1)
-    monkeypatch.setattr("attnlab.timing.harness.ROUNDS", 2)
+    monkeypatch.setattr("attnlab.timing.harness.ROUNDS", 1)
+    monkeypatch.setattr("attnlab.benchmarks.suite.measure_roofs", lambda **_: ROOFS)
     monkeypatch.setattr(prefill, "SHAPES", [prefill.Shape(1, 2, 200, 32, 2)])
     assert main(["bench", "--json", "--only", "prefill", "emulator", "checker", "gpu"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert len(report["prefill"]) == 2
-    assert all(row["ratio_quartiles"][0] <= row["speed_ratio"] for row in report["prefill"])
+    for row in report["prefill"]:  # with one round, the ratio is that of the two times
+        times = {name: quartiles[1] for name, quartiles in row["seconds"].items()}
+        assert row["speed_ratio"] == pytest.approx(times["torch"] / times["attnlab"])
+        assert row["gflops"] == pytest.approx(row["flops"] / times["attnlab"] / 1e9)
     assert set(report["edit_to_verdict_seconds"]) == {"notebook", "command line"}
     assert set(report["cuda_edit_to_verdict_seconds"]) == {"notebook", "command line"}
     assert "on the emulator, tiled product" in bench.table(report)

@@ -16,7 +16,7 @@ from attnlab.timing.roofs import Roofs
 def toy_sizes(monkeypatch):
     shape, cache = prefill.Shape(2, 4, 128, 16, 2), decode.Shape(8, 4, 1024, 64)
     for module, changes in {
-        harness: {"ROUNDS": 2, "SETTLE_SECONDS": 0, "TRIAL_SECONDS": 0},
+        harness: {"ROUNDS": 1, "SETTLE_SECONDS": 0, "TRIAL_SECONDS": 0},
         prefill: {"SHAPES": [shape], "ODD_SHAPES": [shape._replace(L=37)]},
         decode: {"SHAPES": [cache], "ODD_SHAPES": [cache], "ONE_KV_HEAD": cache, "_MOST_BYTES": 1},
         sparse: {"SPARQ_SHAPE": cache._replace(Hq=4), "BLOCK_SHAPE": shape._replace(L=512)},
@@ -33,7 +33,9 @@ def test_every_part_gives_json_a_table_and_a_picture(toy_sizes, tmp_path):
     dense, causal = results["prefill"]
     assert (dense["flops"], causal["flops"]) == (8 * 64 * 128 * 128, 8 * 64 * 128 * 129 // 2)
     assert ("onnxruntime" in causal["seconds"]) == bool(onnx_version())
-    assert causal["over_faster_peer"] == sorted(causal["over_faster_peer"])
+    times = {name: quartiles[1] for name, quartiles in causal["seconds"].items()}
+    ours, faster_peer = times.pop("attnlab"), min(times.values())  # of the one round
+    assert causal["over_faster_peer"] == pytest.approx([faster_peer / ours] * 3)
     assert set(results["decode"][0]["over"]) == {"paged NHD", "paged HND", "torch", "torch folded"}
     text = "\n".join(tables.sections(results))
     for words in ("[2, 4, 128, 16] on 2", "in bfloat16", "odd sizes", "SparQ", "tiny", "Scratch"):
@@ -55,3 +57,10 @@ def test_a_wrong_result_is_not_timed(toy_sizes, monkeypatch, spoil):
 def test_each_contestant_rotates_through_its_own_caches():
     calls = {n: harness.in_rotation((lambda x=x, n=n: n + x) for x in "12") for n in "ab"}
     assert [calls[n]() for n in "abaa"] == ["a1", "b1", "a2", "a1"]
+
+
+def test_rounds_are_interleaved_and_ratios_are_taken_round_by_round():
+    clock = iter([1, 4, 10, 20, 2, 6])
+    times = harness.interleave({name: lambda: [next(clock)] for name in ("own", "peer")}, 3)
+    assert times == {"own": [1, 10, 2], "peer": [4, 20, 6]}
+    assert harness.speed_ratio(times["own"], times["peer"]) == [2.5, 3, 3.5]

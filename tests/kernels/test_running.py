@@ -1,11 +1,12 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from attnlab import Kernel, KernelError
+from attnlab import CudaKernel, Kernel, KernelError
 from attnlab.worker import OUTPUT_LIMIT_BYTES
 from tests.support import is_running, wait_until
 
@@ -199,3 +200,30 @@ def test_time_repeats_the_call():
     timing = Kernel("f", "void f(View1<float> x) { x(0) += 1; }").time(x)
     assert len(timing.samples) >= 3
     assert x.item() == len(timing.samples) + 1
+
+
+@pytest.mark.parametrize("on_device", ["", "__global__ void k() {}"], ids=["C++", "CUDA"])
+def test_threads_may_share_a_kernel(on_device):
+    kernel = Kernel("f", f"{on_device}\nint f(View1<float> x, int n) {{ return n + x.shape[0]; }}")
+    assert isinstance(kernel, CudaKernel) == bool(on_device)
+
+    def work(n):
+        x = np.zeros(n % 5, np.float32)
+        return kernel(x, n) if n % 7 else len(kernel.count(x, n).findings) + n + len(x)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(60))) == [n + n % 5 for n in range(60)]
+
+
+def test_a_finding_says_what_happened_in_fields():
+    with pytest.raises(KernelError) as caught:
+        Kernel("f", "void f(View2<float> x) { x(1, 3) = 0; }").count(torch.zeros(2, 3))
+    finding = caught.value.finding
+    assert (finding.kind, finding.reason) == ("out-of-bounds", "index")
+    assert finding.fields == {
+        "memory": "x",
+        "write": 1,
+        "axis": 1,
+        "index": [1, 3],
+        "shape": [2, 3],
+    }

@@ -45,9 +45,16 @@ def installed(route, folder):
     return python.parent
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_init_gives_a_whole_workspace_in_which_lessons_run_and_answers_are_graded(route, tmp_path):
-    programs, work = installed(route, tmp_path), tmp_path / "my work"
+def contents(programs):
+    packages = programs.parent.glob("lib/*/site-packages/attnlab*/**/*")
+    paths = [*packages, *programs.parent.glob("share/**/*")]
+    kept = (p for p in paths if p.is_file() and p.suffix != ".pyc" and "dist-info" not in str(p))
+    return {path.relative_to(programs.parent): path.read_bytes() for path in kept}
+
+
+def test_init_gives_a_whole_workspace_in_which_lessons_run_and_answers_are_graded(tmp_path):
+    programs, work = installed("wheel", tmp_path / "wheel"), tmp_path / "my work"
+    assert contents(installed("git", tmp_path / "git")) == contents(programs)
     attnlab, python = programs / "attnlab", programs / "python"
     run(attnlab, "init", work, cwd=tmp_path)
     assert [copy.name for copy in student_copies() if not (work / copy.name).is_file()] == []
@@ -59,10 +66,9 @@ def test_init_gives_a_whole_workspace_in_which_lessons_run_and_answers_are_grade
     for name in ("kv_head", "mma_tile"):
         (work / "answer").write_text(EXERCISES[name].solution)
         assert "Everything passes" in run(attnlab, "check", name, "answer", cwd=work)
-    page = "02_naive" if route == "wheel" else "guides/cpp_primer"
-    script = f"""if True:
+    script = """if True:
         import nbclient, nbformat
-        book = nbformat.read("course/{page}.ipynb", 4)
+        book = nbformat.read("course/guides/cpp_primer.ipynb", 4)
         book.cells.append(nbformat.v4.new_code_cell("print(attnlab.__file__, end='')"))
         nbclient.execute(book, cwd="course", timeout=600)
         print(book.cells[-1].outputs[0].text)"""

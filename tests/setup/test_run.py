@@ -29,7 +29,7 @@ def clone(tmp_path):
 
 
 def environment(clone, **settings):
-    own = ("PYTHONPATH", "CXX", "ATTNLAB_CACHE")
+    own = ("PYTHONPATH", "CXX")
     kept = {name: value for name, value in os.environ.items() if name not in own}
     scratch = clone.parents[1]
     folders = {"XDG_CACHE_HOME": scratch / "cache", "JUPYTER_RUNTIME_DIR": scratch / "jupyter"}
@@ -86,8 +86,11 @@ def test_an_interrupted_set_up_resumes_and_opens_the_first_lesson(clone, route):
         wait_until(lambda: (state / "environment.done").exists() or first.poll() is not None, 1200)
     assert not (state / "course.done").exists()
 
-    resumed = run(clone, "doctor", ATTNLAB_SETUP="")
-    assert resumed.returncode == 0, resumed.stdout + resumed.stderr
+    # The first of these runs `doctor`.
+    tests = ["tests/grader/test_cli.py", "tests/kernels/test_attention.py"]
+    chosen = "known_counts or worked_on_paper and auto"
+    resumed = run(clone, "test", "-n0", *tests, "-k", chosen, ATTNLAB_SETUP="")
+    assert "2 passed" in resumed.stdout, resumed.stdout + resumed.stderr
     assert "setting up: environment" not in resumed.stderr
     second = run(
         clone,
@@ -98,10 +101,6 @@ def test_an_interrupted_set_up_resumes_and_opens_the_first_lesson(clone, route):
         ATTNLAB_SETUP="",
     )
     assert (second.stdout, second.stderr) == ("None\n", "")
-    tested = run(
-        clone, "test", "-n0", "-k", "known_counts or worked_on_paper and auto", ATTNLAB_SETUP=""
-    )
-    assert "2 passed" in tested.stdout, tested.stdout
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

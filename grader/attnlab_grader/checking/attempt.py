@@ -61,7 +61,8 @@ def _mismatch(name: str, expected: Expected, actual: np.ndarray) -> Mismatch | N
     if not wrong.any():
         return None
     unwritten = is_poison(actual)
-    return Mismatch(name, expected.axes, expected.values, actual, wrong, unwritten, expected.note)
+    axes = expected.axes or tuple(f"i{axis}" for axis in range(wrong.ndim))
+    return Mismatch(name, axes, expected.values, actual, wrong, unwritten, expected.note)
 
 
 def _numbers(output: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def _numbers(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version.partition("+")[0])[:3])
 
 
-def _package(name: str) -> Diagnosis:
+def check_package(name: str) -> Diagnosis:
     oldest, too_new = BOUNDS.get(name, ("", ""))
     fix = f"{_PIP} {shlex.quote(f'{name}>={oldest},<{too_new}' if oldest else name)}"
     if name == "torch" and not IS_MAC:
@@ -93,7 +93,7 @@ def _threads() -> Diagnosis:
     return Diagnosis("kernels", "build, and run on OpenMP threads")
 
 
-def _counts() -> Diagnosis:
+def check_tracer() -> Diagnosis:
     """Counts worked out on paper, so that a new compiler cannot change marks unnoticed."""
     size = 2**20
     counts = Kernel("known", _KNOWN_COUNTS).count(np.zeros(size // 4, np.float32), threads=4)
@@ -115,7 +115,7 @@ def _compared(subject: str, checks: dict[str, bool], all_well: str) -> Diagnosis
     return Diagnosis(subject, all_well)
 
 
-def _emulator() -> Diagnosis:
+def check_emulator() -> Diagnosis:
     profile = CudaKernel("known", _KNOWN_CUDA).count(*np.zeros((2, 64), np.float32))
     race = profile.finding("race")
     checks = {
@@ -173,16 +173,16 @@ def _tried(subject: str, trial: Callable[[], Diagnosis]) -> Diagnosis:
 
 def examine() -> Iterator[Diagnosis]:
     yield Diagnosis("machine", f"{cpu_description()[0]}; Python {sys.version.split()[0]}")
-    packages = {name: _package(name) for name in _PACKAGES}
+    packages = {name: check_package(name) for name in _PACKAGES}
     yield from packages.values()
-    yield replace(_package("transformers"), optional=True)  # only lesson 14 needs it
+    yield replace(check_package("transformers"), optional=True)  # only lesson 14 needs it
     yield (compiler := _tried("compiler", _compiler))
     if compiler.fix:
         return
     yield (ninja := _ninja())
     if not (packages["torch"].fix or ninja.fix):
         yield _tried("kernels", _threads)
-        yield _tried("tracer", _counts)
-        yield _tried("emulator", _emulator)
+        yield _tried("tracer", check_tracer)
+        yield _tried("emulator", check_emulator)
         yield from _gpu()
         yield _sandbox()

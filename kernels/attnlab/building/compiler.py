@@ -1,10 +1,12 @@
 """Runs the compiler, and tells a fault in the code from a fault of the machine."""
 
+import os
 import re
+import select
 import shutil
 import signal
 import subprocess
-import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,6 +46,20 @@ def build_failure(log: str, folder: Path) -> AttnlabError:
     return ToolchainError(f"The compiler failed, and gave no reason. {log[-2000:]}".strip())
 
 
+def _read_log(process: subprocess.Popen[bytes]) -> str:
+    """Until the process ends. It comes by a pipe, which works on a full disk too."""
+    assert process.stdout
+    log, deadline = b"", time.monotonic() + BUILD_SECONDS
+    while (left := deadline - time.monotonic()) > 0 and select.select(
+        [process.stdout], [], [], left
+    )[0]:
+        if not (more := os.read(process.stdout.fileno(), _LOG_LIMIT_BYTES)):
+            process.wait()
+            return log.decode(errors="replace")
+        log += more[: _LOG_LIMIT_BYTES - len(log)]
+    raise CompileError(TOO_SLOW)
+
+
 def run_compiler(
     toolchain: Toolchain, arguments: Sequence[str | Path], folder: Path, *, trusted: bool = False
 ) -> str:
@@ -52,26 +68,19 @@ def run_compiler(
     command = ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh", toolchain.compiler]
     command += map(str, arguments)
     reads = [INCLUDE_DIRECTORY, *(word for word in arguments if isinstance(word, Path))]
-    with (
-        tempfile.TemporaryFile() as messages,
-        subprocess.Popen(
-            command if trusted else confined(command, reads, folder),
-            cwd=folder,
-            env={**toolchain.environment, "TMPDIR": str(folder)},
-            stdin=subprocess.DEVNULL,
-            stdout=messages,
-            stderr=messages,
-            start_new_session=True,
-        ) as process,
-    ):
+    with subprocess.Popen(
+        command if trusted else confined(command, reads, folder),
+        cwd=folder,
+        env={**toolchain.environment, "TMPDIR": str(folder)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
         try:
-            process.wait(BUILD_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise CompileError(TOO_SLOW) from None
+            log = _read_log(process)
         finally:
             end_process_group(process)
-        messages.seek(0)
-        log = messages.read(_LOG_LIMIT_BYTES).decode(errors="replace")
     if (status := exit_status(process.returncode, "The compiler")) != 0:
         log += "File size limit exceeded" * (status == -signal.SIGXFSZ)
         raise build_failure(log, folder)

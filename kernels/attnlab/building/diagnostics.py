@@ -65,8 +65,9 @@ def tidy(log: str, folder: Path) -> str:
             continue
         if head := _HEAD.match(line):
             in_cell = f"{CELL_FOLDER}/" in head["file"] or head["file"].endswith((".cu", ".cuh"))
-            skipping = not in_cell and head["level"] in (None, "note")
-            if head["file"] == "main.cpp" and not skipping:
+            is_detail = head["level"] in (None, "note") and "undefined reference" not in line
+            skipping = is_detail and not in_cell
+            if head["file"] == "main.cpp" and head["level"] and not skipping:
                 kept.append(f"after the last line: {line[head.start('level') :]}"[:_MAX_WIDTH])
                 skipping = True
         if not skipping:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attnlab.building.cache import cached_build, digest_of_folder
 from attnlab.building.compiler import compile_trusted
-from attnlab.building.toolchain import Toolchain
+from attnlab.building.toolchain import INCLUDE_DIRECTORY, Toolchain
 
 PREPROCESSED_PRELUDE = "prelude.ii"
 
@@ -36,7 +36,9 @@ def build_support(
         arguments = [*flags, f"-I{sources[0].parent}", "all.cpp", *libraries, "-o", output]
         compile_trusted(toolchain, arguments, folder, f"the course's {output}")
 
-    inputs = (output, flags, *map(digest_of_folder, [sources[0].parent, *uses]))
+    # Without debug information it holds no path, so every copy of the course can share it.
+    portable_flags = [flag for flag in flags if flag != f"-I{INCLUDE_DIRECTORY}"]
+    inputs = (output, portable_flags, *map(digest_of_folder, [sources[0].parent, *uses]))
     return cached_build(toolchain, inputs, build, trusted=True) / output
 
 

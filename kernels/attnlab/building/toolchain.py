@@ -73,6 +73,8 @@ class Toolchain:
         flags += ["-fdiagnostics-color=never", "-fvisibility=hidden"]
         if self.is_clang:
             flags += ["-ferror-limit=4", "-Wno-unknown-warning-option", "-Wno-vla-extension"]
+            # Or a Mac would accept a missing #include that the grading machine does not.
+            flags += ["-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"]
         else:
             flags += ["-fmax-errors=4", "-ftrack-macro-expansion=0"]
         return [*flags, *self.common_flags]

@@ -16,6 +16,7 @@ from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import RefusedError
 from attnlab.gpu.points import tensor_probe_kernel
 from attnlab.host import IS_MAC
+from tests.platforms.compilers import CLANG
 
 FAULTS = CudaKernel("faults", Path(__file__).with_name("ptx_faults.cu").read_text())
 SOURCE = np.ones(256, np.int32)
@@ -119,7 +120,7 @@ def test_scalar_flops_are_the_sources_and_only_the_devices():
 
 
 @pytest.mark.parametrize(
-    "compiler", ["aarch64-linux-gnu-g++", "clang++ --target=aarch64-linux-gnu"]
+    "compiler", ["aarch64-linux-gnu-g++", f"{CLANG} --target=aarch64-linux-gnu"]
 )
 def test_scalar_flops_are_found_in_arms_assembly(compiler):
     if not shutil.which(compiler.split()[0]):

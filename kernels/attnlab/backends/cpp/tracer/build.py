@@ -11,6 +11,7 @@ from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
 from attnlab.building.support import build_support, linking_to, precompile_prelude, using_prelude
 from attnlab.building.toolchain import Toolchain, find_toolchain
+from attnlab.errors import ToolchainError
 
 RUNTIME = Path(__file__).with_name("runtime")
 _TRACER_SOURCES = ("hooks.cpp", "openmp_api.cpp", "openmp_gcc.cpp", "openmp_clang.cpp")
@@ -46,10 +47,16 @@ def build_tracer(toolchain: Toolchain) -> Path:
     return build_support(toolchain, [RUNTIME / name for name in _TRACER_SOURCES], "tracer.so")
 
 
-def link(toolchain: Toolchain, arguments: list[str | Path], folder: Path) -> None:
-    """Links main.o with our allocator and block copies, and removes what the build leaves over."""
+def link(toolchain: Toolchain, runtime: Path, arguments: list[str | Path], folder: Path) -> None:
+    """Links main.o with the runtime and our allocator, and removes what the build leaves over."""
     replacements = build_support(toolchain, [RUNTIME / "replacements.cpp"], "replacements.o")
-    run_compiler(toolchain, ["main.o", replacements, *arguments, "-o", LIBRARY_NAME], folder)
+    offered = read_object_file(runtime).defined | read_object_file(replacements).defined
+    missing = read_object_file(folder / "main.o").undefined - offered
+    if hooks := sorted(filter(refusals.is_sanitizer_hook, missing)):
+        problem = f"{toolchain.version} calls {hooks[0]} for this code, which the course lacks"
+        raise ToolchainError(problem, "set CXX to another compiler, and report this")
+    arguments = ["main.o", replacements, *arguments, *linking_to(runtime), "-o", LIBRARY_NAME]
+    run_compiler(toolchain, arguments, folder)
     keep_debug_info(toolchain, folder / LIBRARY_NAME)
     for temporary in folder.glob("main.*"):
         temporary.unlink()
@@ -76,7 +83,7 @@ def build_traced(source: Source) -> TracedRunner:
         needed = read_object_file(folder / "main.o").undefined
         refusals.check_symbols(needed, read_object_file(tracer).defined)
         shared = ["-shared", *toolchain.no_undefined_flags]
-        link(toolchain, [*shared, *_own_strings(toolchain, needed), *linking_to(tracer)], folder)
+        link(toolchain, tracer, [*shared, *_own_strings(toolchain, needed)], folder)
 
     inputs = (source, flags, tracer, digest_of_folder(RUNTIME.parent))
     folder = cached_build(toolchain, inputs, build, headers=source.headers)

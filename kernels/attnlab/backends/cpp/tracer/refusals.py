@@ -9,6 +9,7 @@ from attnlab.errors import RefusedError
 _UNSEEN = "the tracer cannot see its loads and stores"
 _VECTOR_ADVICE = f"{_UNSEEN}. Use Vec and the vec:: functions"
 _ASM = r"asm|__asm|__asm__"
+_SANITIZER_HOOK = r"__(sanitizer|asan|tsan|ubsan)_\w+"
 _WORDS = {
     r"(__)?(no_sanitize\w*|no_address_safety_analysis|disable_sanitizer\w*|naked)(__)?": (
         f"{_UNSEEN}. Remove it"
@@ -16,7 +17,7 @@ _WORDS = {
     _ASM: f"{_UNSEEN}. Write it in C++",
     r"_mm\d*_\w+|__builtin_(ia32|neon|aarch64)_\w+|v(ld|st)[1-4]q?_\w+": _VECTOR_ADVICE,
     r"attnlab_(trace|runtime)_\w+|attnlab_cuda_(run|variable|(atomic|ptx|flops)\w+)"
-    r"|__sanitizer_\w+|__[at]san_\w+": "it belongs to the tracer. Remove it",
+    rf"|{_SANITIZER_HOOK}": "it belongs to the tracer. Remove it",
 }
 _SYMBOLS = {
     r"dl(m?open|v?sym|_iterate_phdr)|(cblas_)?[sd]gem[mv]_?": (
@@ -35,6 +36,10 @@ _SYMBOLS = {
 }
 _OPENMP = re.compile(r"(GOMP|__kmpc|omp)_\w+")
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
+
+
+def is_sanitizer_hook(symbol: str) -> bool:
+    return re.fullmatch(_SANITIZER_HOOK, symbol) is not None
 
 
 def _refuse(what: str, why: str, where: object = None) -> RefusedError:

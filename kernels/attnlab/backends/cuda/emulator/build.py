@@ -143,8 +143,7 @@ def build_emulated(source: Source, epilogue: str = "") -> Emulated:
         for tokens in views:
             answer_rules.check_preprocessed(tokens.text, source, asm_is_emulated=True)
         answer_rules.check_symbols(needed, set())
-        shared = ["-shared", *toolchain.no_undefined_flags]
-        tracer.link(toolchain, [*shared, *linking_to(emulator)], folder)
+        tracer.link(toolchain, emulator, ["-shared", *toolchain.no_undefined_flags], folder)
 
     inputs = (source, epilogue, flags, _recipe(emulator))
     folder = cached_build(toolchain, inputs, build, headers=source.headers)
@@ -167,7 +166,7 @@ def build_program(path: Path) -> Emulated:
         steps.compile(views, listing, folder)
         # Nothing names a symbol of the guard, so GNU's linker would leave it out.
         keep = [] if toolchain.is_apple else ["-pie", "-Wl,--no-as-needed"]
-        tracer.link(toolchain, [*keep, *linking_to(guard), *linking_to(emulator)], folder)
+        tracer.link(toolchain, emulator, [*keep, *linking_to(guard)], folder)
 
     inputs = ([tokens.text for tokens in views], flags, guard, _recipe(emulator))
     return _finished(cached_build(toolchain, inputs, build), emulator, listing)

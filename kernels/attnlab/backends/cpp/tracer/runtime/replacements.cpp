@@ -66,3 +66,7 @@ DELETE(_ZdlPvSt11align_val_t)
 DELETE(_ZdaPvSt11align_val_t)
 DELETE(_ZdlPvmSt11align_val_t)
 DELETE(_ZdaPvmSt11align_val_t)
+
+// libc++ sees that a sanitizer is on, and tells it which part of each vector or deque is in use.
+REPLACE(void, __sanitizer_annotate_contiguous_container, ()) {}
+REPLACE(void, __sanitizer_annotate_double_ended_contiguous_container, ()) {}

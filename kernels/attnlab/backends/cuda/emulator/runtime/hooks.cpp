@@ -136,6 +136,9 @@ EXPORT void __ubsan_handle_type_mismatch_v1(const CheckData* data, Address addre
                                memory.at(address)));
 }
 
+// clang checks a promise of alignment too. A false one is found when the address is used.
+EXPORT void __ubsan_handle_alignment_assumption() {}
+
 // A View's address arithmetic, so that each index is checked against its own axis.
 
 template <int Rank>

@@ -1,0 +1,133 @@
+"""A fault of the machine is an error that names its cause. It is never a mark."""
+
+import json
+import os
+import signal
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from attnlab import Kernel
+from attnlab.backends.cpp.backend import CPP
+from attnlab.building.source import Source
+from attnlab.errors import ToolchainError
+from attnlab.running import runner
+from attnlab_grader import check_source, notebook
+from attnlab_grader.checking.verdict import NotCheckedError
+from attnlab_grader.commands.cli import main
+from attnlab_grader.exercises import EXERCISES
+from attnlab_grader.reports import text_report
+from tests.platforms.compilers import script
+
+KEY = EXERCISES["kv_head"].solution
+
+
+def unbuilt(code=KEY):
+    return f"{code}// {uuid.uuid4()}\n"
+
+
+def assert_is_an_error(verdict, cause):
+    report = text_report(verdict)
+    assert (verdict.status, verdict.items) == ("error", ()), report
+    assert cause in report and "not checked" in report and " points" not in report
+
+
+REJECTS_SANITIZERS = """case "$*" in *-fsanitize=*)
+  echo "clang++: error: unsupported option '-fsanitize' for target 'arm64'" >&2; exit 1;; esac"""
+FULL_DISK = 'case "$*" in *" main.o"*) set -- "$@" -o /dev/full;; esac'
+OUT_OF_MEMORY = 'case "$*" in *main.cpp*) kill -KILL $$;; esac'
+
+
+@pytest.mark.parametrize(
+    "fault, cause, exercise",
+    [
+        (REJECTS_SANITIZERS, "unsupported option", "kv_head"),
+        (REJECTS_SANITIZERS, "unsupported option", "cuda_diagonal"),
+        pytest.param(
+            FULL_DISK,
+            "No space",
+            "kv_head",
+            marks=pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full"),
+        ),
+        (OUT_OF_MEMORY, "SIGKILL", "kv_head"),
+    ],
+    ids=["flags", "flags in CUDA", "full disk", "killed compiler"],
+)
+def test_a_build_that_the_machine_fails_is_tried_again(break_compiler, fault, cause, exercise):
+    answer = unbuilt(EXERCISES[exercise].solution)
+    with break_compiler(fault):
+        assert_is_an_error(check_source(exercise, answer), cause)
+    assert check_source(exercise, answer).status == "passed"
+
+
+def test_the_command_and_the_notebook_give_no_score(break_compiler, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".attnlab").mkdir()
+    Path("answer.cpp").write_text(answer := unbuilt())
+    monkeypatch.setattr(notebook, "_kernel_named", lambda name: Kernel(name, answer))
+    with break_compiler(REJECTS_SANITIZERS):
+        assert main(["check", "kv_head", "answer.cpp", "--json"]) == 2
+        report = json.loads(capsys.readouterr().out)
+        assert (report["status"], report["score"]) == ("error", None)
+        with pytest.raises(NotCheckedError, match="unsupported option"):
+            notebook.grade("kv_head")
+    assert not list(tmp_path.glob(".attnlab/**/*.json"))
+
+
+@pytest.mark.parametrize(
+    "line", ["#error No space left on device", 'static_assert(0, "fatal error: Killed");']
+)
+def test_an_answer_that_quotes_a_fault_is_still_the_students(line):
+    assert check_source("kv_head", f"{line}\n{KEY}").status == "compile-error"
+
+
+def test_an_update_of_a_system_header_rebuilds_what_used_it(tmp_path, monkeypatch):
+    """In place, and under a process that is running, as a notebook would be."""
+    header = tmp_path / "stdio.h"
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", str(tmp_path))
+    code = "#include <memory>\nint f() { return *std::make_unique<int>(VERSION); }"
+    for version in (1, 22):
+        header.write_text(f"#include_next <stdio.h>\n#define VERSION {version}\n")
+        assert Kernel("f", code)() == version
+
+
+def test_a_broken_standard_header_is_the_machines_fault(tmp_path, monkeypatch):
+    (tmp_path / "valarray").write_text("half a file")
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", str(tmp_path))
+    with pytest.raises(ToolchainError, match="even a correct kernel"):
+        Kernel("f", "#include <valarray>\nvoid f() {}").build()
+
+
+def test_an_edit_of_the_users_own_header_takes_effect(tmp_path):
+    code = f'#include "{tmp_path}/mine.h"\nint f() {{ return mine; }}'
+    for value in (1, 22):
+        (tmp_path / "mine.h").write_text(f"const int mine = {value};\n")
+        assert Kernel("f", code)() == value
+
+
+def test_a_damaged_build_is_made_again():
+    source = Source("kv_head", unbuilt())
+    CPP.build(source, instrumented=True).library.write_bytes(b"")
+    assert check_source("kv_head", source).status == "passed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce this limit")
+def test_a_run_that_a_correct_kernel_fails_too_is_an_error(tmp_path, monkeypatch):
+    limited = script(tmp_path / "python", f'ulimit -v 1000000; exec {runner.bare_python()} "$@"')
+    monkeypatch.setattr(runner, "bare_python", lambda: limited)
+    assert_is_an_error(check_source("kv_head", KEY), "could not reserve address space")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_from_outside_is_an_error(number, monkeypatch):
+    start = runner._start
+
+    def start_and_signal(*arguments):
+        worker = start(*arguments)
+        os.kill(worker.pid, number)
+        return worker
+
+    monkeypatch.setattr(runner, "_start", start_and_signal)
+    assert_is_an_error(check_source("kv_head", KEY), number.name)
