@@ -32,7 +32,7 @@ CONTENTS = {
         f"course/guides/{n}" for n in ("routes", "cpp_primer", "glossary", "troubleshooting")
     ],
     "Walkthroughs": [f"course/{WALKTHROUGHS}/*"],
-    "Manual": [f"docs/{name}" for name in MANUAL],
+    "Manual": [*(f"docs/{name}" for name in MANUAL), "CHANGELOG"],
 }
 _CAPTION = re.compile(r"\*([^*].*?)\*(?:\n\n|\s*\Z)", re.DOTALL)
 
@@ -106,6 +106,7 @@ def build(folder: Path) -> Path:
         for path in sorted(pages.rglob("*.ipynb")):
             _prepare(path, pages, folder / "outputs")
         shutil.copytree(ROOT / "docs", pages / "docs")
+        shutil.copy(ROOT / "CHANGELOG.md", pages)
         shutil.copy(SETTINGS / "conf.py", pages)
         (pages / "_static").mkdir()
         shutil.copy(SETTINGS / "site.css", pages / "_static")

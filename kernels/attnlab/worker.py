@@ -29,7 +29,7 @@ class WorkerDied(Exception):
 def end_process_group(process: subprocess.Popen) -> None:
     # ninja gives each compiler its own group, and passes on only a signal that it can catch.
     for number in (signal.SIGTERM, signal.SIGKILL):
-        if process.returncode is not None:  # its id may be somebody else's by now
+        if process.returncode is not None:  # its id may have been reused
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)

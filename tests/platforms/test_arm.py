@@ -86,3 +86,10 @@ def test_assembly():
     loop = Kernel("tile", TILE).assembly()[0]
     assert (loop.arithmetic, loop.stores) == ({("FMA", 4): 8}, 0)
     assert 0 < loop.loads <= 6 and 4 <= loop.place.line <= 8
+
+
+def test_a_division_by_zero_stops_a_check_as_it_does_on_x86():
+    with pytest.raises(KernelError) as caught:
+        Kernel("f", "int f(int n) {\n  return 1 / n;\n}").count(0)
+    assert caught.value.finding.reason == "division-by-zero"
+    assert [place.line for place in caught.value.finding.locations] == [2]

@@ -8,7 +8,7 @@ from attnlab.errors import AttnlabError
 from attnlab_grader.places import STATE_FOLDER
 from attnlab_grader.storage import read_json, write_json
 
-WHOLE = ""  # the one part of a file that is no notebook
+WHOLE = ""  # the key of a file that is not a notebook, and so has no cells
 
 
 def digest(text: str | list[str] | bytes) -> str:

@@ -26,7 +26,7 @@ _MOST_RESERVED = 2**41
 
 
 def footprint(libc: ctypes.CDLL) -> int:
-    """On macOS: the memory that this process holds now, without the tensors, which are a file's."""
+    """On macOS: the memory that this process holds now, less the file-backed tensors."""
     usage = (ctypes.c_uint64 * 12)()  # a rusage_info_v0, whose ri_phys_footprint is word 9
     libc.proc_pid_rusage(os.getpid(), 0, usage)
     return int(usage[9])

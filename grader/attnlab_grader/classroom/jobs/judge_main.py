@@ -41,7 +41,7 @@ def _with_dropped(exercise: Exercise, dropped: Sequence[str]) -> Exercise:
         else budget
         for budget in exercise.budgets
     ]
-    # A race then costs a budget that nobody has.
+    # A name that no budget has, so that a race costs nothing.
     race_budget = _DROPPED if exercise.race_budget in dropped else exercise.race_budget
     return replace(exercise, families=families, budgets=budgets, race_budget=race_budget)
 

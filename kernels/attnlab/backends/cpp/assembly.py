@@ -20,7 +20,7 @@ _FMA = re.compile(r"vfn?m(add|sub)\d+[ps]s|fml[as]\b|fn?m(add|sub)\b")
 _ARITHMETIC = re.compile(r"v?(add|sub|mul|div|max|min)[ps]s|f(add|sub|mul|div|max|min)")
 _BRANCH = re.compile(r"(j\w+|b\.?\w\w|b|[ct]bn?z) (?:.*, )?(\.?L\w+)")
 _LEAVES = re.compile(r"(jmp|b|ret)( |$)")
-_LANE_INDEX = re.compile(r"\[\d+\]")  # as in v6.s[0], which is no address
+_LANE_INDEX = re.compile(r"\[\d+\]")  # as in v6.s[0], which is not an address
 _TOUCHES_NOTHING = ("lea", "nop", "prefetch", "prfm")
 _LANES = {"zmm": 16, "ymm": 8, "xmm": 4, ".4s": 4, ".2s": 2}
 

@@ -30,6 +30,8 @@ def instrumentation(toolchain: Toolchain) -> list[str]:
     flags = ["-O0", "-DATTNLAB_TRACED", "-fno-omit-frame-pointer", "-fno-plt", "-ffp-contract=off"]
     flags += ["-D_GLIBCXX_NO_ASSERTIONS"]  # g++ 15 adds them at -O0; marks must not depend on that
     flags += ["-fno-builtin-memcpy", "-fno-builtin-memmove", "-fno-builtin-memset"]
+    if not toolchain.is_x86:  # Arm gives 0 where x86 traps, and a mark must not depend on that
+        flags += ["-fsanitize=integer-divide-by-zero"]
     if not toolchain.is_clang:
         return [*flags, "-fsanitize=thread,bounds", "--param=tsan-instrument-func-entry-exit=0"]
     # clang's thread sanitizer skips stack arrays and 32-byte accesses. Apple's driver refuses the

@@ -134,7 +134,7 @@ EXPORT void __tsan_atomic_thread_fence(int) {}
 EXPORT void __tsan_atomic_signal_fence(int) {}
 EXPORT void __asan_handle_no_return() {}
 
-// Threads take turns, so plain arithmetic is atomic here. All atomics share one lock bit.
+// One thread runs at a time, so plain arithmetic is atomic here. All atomics share one lock bit.
 #define ATOMIC_UPDATE(bits, name, new_value)                                                     \
   EXPORT uint##bits##_t __tsan_atomic##bits##_##name(uint##bits##_t* p, uint##bits##_t x, int) { \
     access(p, sizeof *p, true, 1);                                                               \

@@ -27,7 +27,7 @@ inline void unlock(const void* name) {
   if (trace) self().locks &= ~trace->threads.lock_named(name);
 }
 
-// Chunks are dealt round the team like cards, which is what equal threads would come to.
+// Chunks go round-robin, as they would among threads of equal speed.
 inline void begin_loop(uint64_t start, uint64_t step, uint64_t count, int64_t chunk) {
   const uint64_t size = std::max<int64_t>(chunk, 1);
   self().member.loop = {start, step, count, size, self().member.rank * size};

@@ -3,6 +3,7 @@
 typedef __SIZE_TYPE__ size_t;
 
 extern "C" {
+int raise(int signal);
 void* attnlab_trace_allocate(size_t bytes, size_t alignment, bool zeroed);
 void* attnlab_trace_reallocate(void* block, size_t bytes);
 void attnlab_trace_release(void* block);
@@ -70,3 +71,6 @@ DELETE(_ZdaPvmSt11align_val_t)
 // libc++ sees that a sanitizer is on, and tells it which part of each vector or deque is in use.
 REPLACE(void, __sanitizer_annotate_contiguous_container, ()) {}
 REPLACE(void, __sanitizer_annotate_double_ended_contiguous_container, ()) {}
+
+// Ends the kernel as an x86 processor would. SIGFPE is 8 on every system.
+REPLACE(void, __ubsan_handle_divrem_overflow, ()) { raise(8); }

@@ -67,7 +67,7 @@ class Json {
 };
 
 inline int report_fd = -1;
-inline Range running_stack;  // of the thread whose turn it is
+inline Range running_stack;  // of the one thread that is running
 
 // Traced code is built at -O0, so its frames form a linked list.
 __attribute__((noinline)) inline Stack call_stack() {

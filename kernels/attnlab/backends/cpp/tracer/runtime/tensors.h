@@ -42,7 +42,7 @@ class Tensor {
     return bytes == size_t{1} << shift_ && *state(address) & (is_write ? kWritten : kRead);
   }
 
-  // Notes an access, and returns the first address in it that is no element, or 0.
+  // Notes an access, and returns the first address in it that is not an element, or 0.
   Address note(Address address, size_t bytes, bool is_write) {
     const uint8_t seen = is_write ? kWritten : kRead;
     for (Address at = address; at < address + bytes; at += Address{1} << shift_) {

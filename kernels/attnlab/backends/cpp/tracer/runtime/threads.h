@@ -1,4 +1,4 @@
-// Real threads that take turns: each runs to its next barrier, so every run is the same.
+// Real threads, of which one runs at a time: each runs to its next barrier, so every run is the same.
 #pragma once
 
 #include <pthread.h>
@@ -40,7 +40,7 @@ struct Thread {
   int64_t work = 0, locked_work = 0, work_at_last_barrier = 0, locked_at_last_barrier = 0;
   bool busy = false;
   pthread_t handle;
-  std::condition_variable turn;
+  std::condition_variable scheduled;
 };
 
 class Threads {
@@ -59,14 +59,14 @@ class Threads {
     spawn();
     {
       std::lock_guard<std::mutex> lock(mutex_);
-      give_turn(*all[0]);
+      switch_to(*all[0]);
     }
     pthread_join(all[0]->handle, nullptr);
     task_ = nullptr;
     for (size_t id = 1; id < all.size(); ++id) {
       {
         std::lock_guard<std::mutex> lock(mutex_);
-        give_turn(*all[id]);
+        switch_to(*all[id]);
       }
       pthread_join(all[id]->handle, nullptr);
     }
@@ -95,7 +95,7 @@ class Threads {
     in_parallel = true;
     body();
     running->busy = false;
-    pass_turn();
+    yield();
     in_parallel = false;
     running->member = outside;
   }
@@ -111,7 +111,7 @@ class Threads {
   }
 
   void barrier() {
-    if (running->member.team_size > 1) pass_turn();
+    if (running->member.team_size > 1) yield();
   }
 
   Locks lock_named(const void* name) {
@@ -162,7 +162,7 @@ class Threads {
     spare.ss_sp = spare_stack;
     spare.ss_size = sizeof spare_stack;
     sigaltstack(&spare, nullptr);
-    wait_for_turn(self);
+    wait_until_scheduled(self);
     self.stack_top = self.stack_deepest = reinterpret_cast<Address>(spare_stack);
     poison_stack();
     if (self.id == 0) {
@@ -172,7 +172,7 @@ class Threads {
     while (self.id != 0 && task_) {
       (*task_)();
       self.busy = false;
-      pass_turn();
+      yield();
     }
     spare.ss_flags = SS_DISABLE;
     sigaltstack(&spare, nullptr);
@@ -184,21 +184,21 @@ class Threads {
     asm volatile("" : : "r"(below) : "memory");
   }
 
-  void give_turn(Thread& next) {
+  void switch_to(Thread& next) {
     running = &next;
     running_stack = next.stack;
-    next.turn.notify_one();
+    next.scheduled.notify_one();
   }
 
-  void wait_for_turn(Thread& self) {
+  void wait_until_scheduled(Thread& self) {
     allow_alarm(false);
     std::unique_lock<std::mutex> lock(mutex_);
-    self.turn.wait(lock, [&] { return running == &self; });
+    self.scheduled.wait(lock, [&] { return running == &self; });
     allow_alarm(true);
   }
 
   // The next busy thread goes on; after the last, the barrier opens and the first does.
-  void pass_turn() {
+  void yield() {
     Thread& self = *running;
     const auto is_busy = [](const auto& thread) { return thread->busy; };
     auto next = std::find_if(all.begin() + self.id + 1, all.end(), is_busy);
@@ -208,9 +208,9 @@ class Threads {
     }
     {
       std::lock_guard<std::mutex> lock(mutex_);
-      give_turn(next == all.end() ? *all[0] : **next);
+      switch_to(next == all.end() ? *all[0] : **next);
     }
-    wait_for_turn(self);
+    wait_until_scheduled(self);
   }
 
   // Between two barriers the busiest thread sets the time, and work under a lock adds up.

@@ -72,7 +72,7 @@ class Trace {
     if (settings_.find_races && threads.in_parallel) threads.races.forget(address, bytes);
   }
 
-  // Values stand in for registers: an FMA depends on the recent one whose result it takes.
+  // An FMA depends on a recent one if an operand equals its result. At -O0 no register shows that.
   void fma(float a, float b, float c, float result) {
     size_t age = 1;
     for (; age < kFmaWindow; ++age) {

@@ -62,7 +62,7 @@ cudaError_t check(const char* call, const char* role, Range bytes, Side side) {
   return is_input && !strcmp(role, "destination") ? refuse("copy-to-input") : cudaSuccess;
 }
 
-// Copying bytes that were never written is no fault by itself, unless they are all that is copied.
+// Copying bytes that were never written is legal, and is reported only if none of them was.
 void deliver_to_host(const char* call, const Region& source, Range from, void* to) {
   device.bytes_to_host += from.size;
   if (device.work_was_lost || !source.find(from, kUnwritten)) return;

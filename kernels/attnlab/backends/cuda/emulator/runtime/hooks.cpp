@@ -163,7 +163,7 @@ __attribute__((noinline)) static void enter_arithmetic(Caller caller, int flops)
   enter_basic_block(caller);
 }
 
-// emulator/flops.py has a block with 0x00 to 0xff FLOPs call the one of that number instead.
+// emulator/flops.py points each basic block at the hook that is named for its FLOPs.
 #define FLOP_HOOK(n) \
   EXPORT void attnlab_cuda_flops_##n() { enter_arithmetic(CALLER, 0x##n); }
 // clang-format off

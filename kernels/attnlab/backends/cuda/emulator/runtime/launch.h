@@ -59,7 +59,7 @@ class Launch {
   }
 
  private:
-  // After this many refills of its paths a warp lets the others run: it may be waiting for one.
+  // After this many path buffers a warp is preempted, since it may be spinning on another warp.
   static constexpr int kRefillsInATimeSlice = 512;
 
   static Step hash_of_callers(Caller caller) {
@@ -140,7 +140,7 @@ class Launch {
     });
   }
 
-  // An operation completes when every lane of its mask that has not exited is waiting at its like.
+  // An operation completes when each live lane of its mask waits at the same one, with that mask.
   bool complete_warp_ops(Thread* warp, int size, uint32_t waiting) {
     const uint32_t exited = lanes_that_are(State::exited, warp, size);
     const uint32_t alive = uint32_t((uint64_t{1} << size) - 1) & ~exited;

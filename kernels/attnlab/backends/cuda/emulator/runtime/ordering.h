@@ -78,7 +78,7 @@ class Ordering {
       }
     }
 
-    // An access stands in for an earlier one only if whatever races with that races with it too.
+    // An access replaces an earlier one in the history only if no race is lost by that.
     const auto covers = [&](Stamp then) __attribute__((always_inline)) {
       // In shared memory, where the horizon is the block's start, a barrier retires everything.
       if (then.tick() < (horizon == block_tick ? barrier_tick_ : horizon)) return true;

@@ -98,7 +98,7 @@ attnlab_cuda::Four<uint32_t> attnlab_cuda_ptx_ldmatrix(uint64_t address, int mat
     Region& region = *memory.at(row.begin);
     const uint32_t site = launch->sites.at(CALLER, Op::read, &region);
     launch->sites[site].is_ldmatrix = true;
-    // A row is no struct with padding: all of it is used.
+    // Unlike a struct, a row has no padding, so every byte must have been written.
     if (region.find(row, kUnwritten)) note_unwritten(region, row, Op::read, site);
     memcpy(mine.row, reinterpret_cast<void*>(row.begin), row.size);
   }

@@ -56,7 +56,7 @@ inline int count_conflicts(const Request& request, uint32_t width, Site& site) {
     uint32_t words[kBanks][kWarp];
     uint8_t wavefronts[kBanks] = {};
     int most = 1;
-    // A wide access is aligned, so its first bank stands for the rest.
+    // A wide access is aligned, so checking its first bank is enough.
     for_each_lane(lanes, [&](int lane) {
       const uint32_t word = request.of[lane].address / kBankBytes, bank = word % kBanks;
       int wavefront = 0;
@@ -77,7 +77,7 @@ inline void count_request(const Request& request, Site& site) {
   site.requests += 1, site.lanes += lanes, site.bytes += lanes * width;
   const bool is_shared = site.region->space == Space::shared;
   const int cost = is_shared ? count_conflicts(request, width, site) : count_sectors(request, site);
-  // Of equally costly requests, a fuller one that is no broadcast makes the better picture.
+  // Among equally costly requests, keep one with more lanes and addresses: it draws better.
   const bool is_spread = request.of[__builtin_ctz(request.lanes)].address !=
                          request.of[31 - __builtin_clz(request.lanes)].address;
   const int rank = cost * 128 + is_spread * 64 + lanes;
