@@ -67,6 +67,8 @@ class ToolchainError(AttnlabError):
 class CompileError(AttnlabError):
     """The compiler or the linker rejected a cell."""
 
+    is_located = True  # whether the complaint is about a line of the cell
+
 
 class RefusedError(CompileError):
     """A cell uses something that cannot be counted, or cannot be emulated."""

@@ -11,19 +11,31 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from attnlab.errors import ToolchainError
 
 OUTPUT_LIMIT_BYTES = 64 * 1024
+POLL_SECONDS = 0.2
+_LONGEST_POLL_SECONDS = 5 * POLL_SECONDS
 _REPLY_LIMIT_BYTES = 256 * 2**20
 
 
 class WorkerDied(Exception):
-    def __init__(self, status: int) -> None:
-        super().__init__(f"exit status {status}")
+    def __init__(self, status: int | None) -> None:
+        """None means that it was ended for a reply that made no sense."""
+        super().__init__("a garbled reply" if status is None else f"exit status {status}")
         self.status = status
+
+
+def while_awake(seconds: float) -> Iterator[None]:
+    """Paces a polling loop until its time is up, less any time suspended, as by Ctrl-Z."""
+    last = time.monotonic()
+    while seconds > 0:
+        yield
+        now = time.monotonic()
+        seconds, last = seconds - min(now - last, _LONGEST_POLL_SECONDS), now
 
 
 def end_process_group(process: subprocess.Popen) -> None:
@@ -96,17 +108,17 @@ class Worker:
             with contextlib.suppress(ConnectionError):  # a dead child is reported below
                 sent = socket.send_fds(self._channel, [line], fds) if fds else 0
                 self._channel.sendall(line[sent:])
-            return self._await_reply(time.monotonic() + seconds, _capped(on_output))
+            return self._await_reply(seconds, _capped(on_output))
         except BaseException:
             self.close()
             raise
 
-    def _await_reply(self, deadline: float, show: Callable[[bytes], None]) -> dict[str, Any]:
+    def _await_reply(self, seconds: float, show: Callable[[bytes], None]) -> dict[str, Any]:
         reply = bytearray()
         sources = [self._output, self._channel.fileno()]
-        while time.monotonic() < deadline:
+        for _ in while_awake(seconds):
             complete = reply.endswith(b"\n")
-            ready, _, _ = select.select(sources, [], [], 0 if complete else 0.2)
+            ready, _, _ = select.select(sources, [], [], 0 if complete else POLL_SECONDS)
             # Output first, so that nothing printed before a reply or a crash is lost.
             if self._output in ready:
                 printed = os.read(self._output, 2**16)
@@ -134,8 +146,9 @@ class Worker:
     def _death(self) -> WorkerDied:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
+        status = self._process.returncode
         self.close()
-        return WorkerDied(self._process.returncode)
+        return WorkerDied(status)
 
 
 def _close(process: subprocess.Popen, channel: socket.socket, output: int) -> None:

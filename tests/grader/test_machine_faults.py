@@ -1,19 +1,23 @@
 """A fault of the machine is an error that names its cause. It is never a mark."""
 
+import itertools
 import json
 import os
 import signal
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from attnlab import Kernel
+from attnlab import Kernel, worker
 from attnlab.backends.cpp.backend import CPP
+from attnlab.building import compiler
 from attnlab.building.source import Source
-from attnlab.errors import ToolchainError
+from attnlab.errors import CompileError, KernelError, ToolchainError
 from attnlab.running import runner
+from attnlab.running.limits import Limits
 from attnlab_grader import check_source, notebook
 from attnlab_grader.checking.verdict import NotCheckedError
 from attnlab_grader.commands.cli import main
@@ -102,6 +106,8 @@ def test_a_broken_standard_header_is_the_machines_fault(tmp_path, monkeypatch):
 
 def test_an_edit_of_the_users_own_header_takes_effect(tmp_path):
     code = f'#include "{tmp_path}/mine.h"\nint f() {{ return mine; }}'
+    with pytest.raises(CompileError, match="mine"):
+        Kernel("f", code)()
     for value in (1, 22):
         (tmp_path / "mine.h").write_text(f"const int mine = {value};\n")
         assert Kernel("f", code)() == value
@@ -114,20 +120,89 @@ def test_a_damaged_build_is_made_again():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce this limit")
-def test_a_run_that_a_correct_kernel_fails_too_is_an_error(tmp_path, monkeypatch):
+def test_too_little_address_space_is_an_error(tmp_path, monkeypatch):
     limited = script(tmp_path / "python", f'ulimit -v 1000000; exec {runner.bare_python()} "$@"')
     monkeypatch.setattr(runner, "bare_python", lambda: limited)
-    assert_is_an_error(check_source("kv_head", KEY), "could not reserve address space")
+    assert_is_an_error(check_source("kv_head", KEY), "address space")
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_from_outside_is_an_error(number, monkeypatch):
-    start = runner._start
+def test_a_run_that_a_correct_kernel_fails_too_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "bare_python", lambda: script(tmp_path / "python", "kill -ILL $$"))
+    assert_is_an_error(check_source("kv_head", KEY), "Even a correct kernel")
 
-    def start_and_signal(*arguments):
-        worker = start(*arguments)
-        os.kill(worker.pid, number)
-        return worker
 
-    monkeypatch.setattr(runner, "_start", start_and_signal)
+@pytest.fixture
+def signalled(monkeypatch):
+    """Sends a signal to a runner just before its first call."""
+    call = runner.Runner.call
+
+    def arrange(number):
+        def signal_and_call(self, *arguments):
+            self.variants(print)
+            os.kill(self._worker.pid, number)
+            monkeypatch.setattr(self, "variants", lambda _: self._variants)
+            return call(self, *arguments)
+
+        monkeypatch.setattr(runner.Runner, "call", signal_and_call)
+
+    return arrange
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_from_outside_is_an_error(number, signalled):
+    signalled(number)
     assert_is_an_error(check_source("kv_head", KEY), number.name)
+
+
+def test_a_runner_that_is_stopped_is_not_an_endless_loop(signalled, monkeypatch):
+    signalled(signal.SIGSTOP)
+    monkeypatch.setattr(CPP, "case_limits", Limits(seconds=0))
+    monkeypatch.setattr(runner, "_GRACE_SECONDS", 0.5)
+    assert_is_an_error(check_source("kv_head", KEY), "stopped from outside")
+
+
+def test_time_spent_suspended_is_not_counted(monkeypatch):
+    clock = itertools.chain([0, 0.2, 3600], itertools.count(3600.25, 0.25))
+    monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert len(list(worker.while_awake(2))) == 2 + 4  # 0.2, 1 at most, and four of 0.25
+
+
+def test_a_build_is_held_to_its_cpu_time_and_not_to_the_clock(break_compiler, monkeypatch):
+    assert check_source("kv_head", KEY, fail_fast=True).status == "passed"
+    only_the_answer = "grep -qs Hkv cells/* && "
+    monkeypatch.setattr(compiler, "BUILD_CPU_SECONDS", 1)
+    with break_compiler(f"{only_the_answer} while :; do :; done"):
+        assert "Simplify" in check_source("kv_head", unbuilt(), fail_fast=True).message
+    monkeypatch.setattr(compiler, "BUILD_SECONDS", 0.5)
+    with break_compiler(f"{only_the_answer} sleep 600"):
+        assert_is_an_error(check_source("kv_head", unbuilt(), fail_fast=True), "processor time")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "main.cpp:3:1: fatal error: error writing to main.s: Disk quota exceeded",
+        "/usr/bin/ld: final link failed: No space left on device",
+        "error: unable to open output file 'main.o': 'No space left on device'",
+        "ld: write() failed, errno=28",
+        "clang++: error: unable to execute command: failed: Resource temporarily unavailable",
+        "g++: fatal error: Killed signal terminated program cc1plus",
+    ],
+)
+def test_a_passing_shortage_is_known_by_the_tools_own_words(log, tmp_path):
+    assert isinstance(compiler.build_failure(log, tmp_path), ToolchainError)
+
+
+@pytest.mark.parametrize(
+    "body, reason",
+    [
+        ('for (int fd = 3; fd < 999; ++fd) dprintf(fd, "nonsense\\n"); sleep(9);', "garbled-reply"),
+        ("sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, 0); sleep(99);", "timeout"),
+    ],
+)
+def test_a_kernel_that_upsets_its_own_runner_is_still_at_fault(body, reason):
+    kernel = Kernel("f", f"#include <signal.h>\n#include <unistd.h>\nvoid f() {{ {body} }}")
+    kernel.time_limit = 30 if reason == "garbled-reply" else 0.1
+    with pytest.raises(KernelError) as caught:
+        kernel()
+    assert caught.value.finding.reason == reason

@@ -38,7 +38,6 @@ def test_an_error_has_the_cells_line_and_no_generated_file():
         ("int f(int n) { if (n) return 1; }", "f, line 2: error"),
         ('#include "absent"\nvoid f() {}', "Run that cell first"),
         ("template <class T> void f(T) {}", "cannot be a template"),
-        ("int g();\nint f() { return g(); }", "g()"),
     ],
 )
 def test_common_errors_are_explained(code, words):
@@ -46,7 +45,8 @@ def test_common_errors_are_explained(code, words):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS resolves symbols on loading")
-def test_a_kernel_cannot_link_to_torchs_libraries():
+def test_a_kernel_cannot_link_to_what_is_missing_or_to_torchs_libraries():
+    assert "g()" in message_for("int g();\nint f() { return g(); }")
     assert "sgemm_" in message_for('extern "C" void sgemm_();\nvoid f() { sgemm_(); }')
 
 

@@ -92,12 +92,14 @@ def test_an_interrupted_set_up_resumes_and_opens_the_first_lesson(clone, route):
     resumed = run(clone, "test", "-n0", *tests, "-k", chosen, ATTNLAB_SETUP="")
     assert "2 passed" in resumed.stdout, resumed.stdout + resumed.stderr
     assert "setting up: environment" not in resumed.stderr
+    # tests/model has the venv route's transformers. conda brings its own.
+    imports = "torch" if route == "venv" else "torch, attnlab.huggingface"
     second = run(
         clone,
         "exec",
         "python",
         "-c",
-        "import torch, attnlab.huggingface; print(torch.version.cuda)",
+        f"import {imports}; print(torch.version.cuda)",
         ATTNLAB_SETUP="",
     )
     assert (second.stdout, second.stderr) == ("None\n", "")

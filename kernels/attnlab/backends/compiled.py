@@ -55,15 +55,22 @@ class CompiledBackend(Backend[Runner]):
     def build(self, source: Source, *, instrumented: bool) -> Runner:
         try:
             return self._build(source, instrumented)
-        except CompileError:
-            self._build_known_good(source, instrumented)
+        except CompileError as error:
+            self._build_known_good(source, instrumented, afresh=not error.is_located)
             raise
 
-    def _build_known_good(self, failed: Source, instrumented: bool) -> None:
-        """With the standard headers that `failed` uses, and with a text that is in no cache."""
+    def _build_known_good(self, failed: Source, instrumented: bool, afresh: bool) -> None:
+        """With the standard headers that `failed` uses.
+
+        A cached build vouches for the toolchain. Only a fresh one vouches for the machine's state.
+        """
         headers = include_lines(sorted(failed.headers & set(STANDARD_HEADERS)))
-        source = Source("self_test", f"{headers}{self.known_good}// {uuid.uuid4()}\n")
-        shutil.rmtree(self._must_build(source, instrumented).library.parent, ignore_errors=True)
+        unique = f"// {uuid.uuid4()}\n" if afresh else ""
+        built = self._must_build(
+            Source("self_test", headers + self.known_good + unique), instrumented
+        )
+        if afresh:
+            shutil.rmtree(built.library.parent, ignore_errors=True)
 
     def _must_build(self, source: Source, instrumented: bool) -> Runner:
         try:

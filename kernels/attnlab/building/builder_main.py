@@ -16,9 +16,14 @@ def main() -> None:
     import torch
     from torch.utils import cpp_extension
 
-    memory_limit, fd = map(int, sys.argv[1:])
+    memory_limit, cpu_seconds, fd = map(int, sys.argv[1:])
     with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_DATA, (memory_limit, memory_limit))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # the hard limit is lower already
+        resource.setrlimit(
+            resource.RLIMIT_CPU, (cpu_seconds, resource.getrlimit(resource.RLIMIT_CPU)[1])
+        )
     logging.disable(logging.WARNING)
     os.environ.pop("CC", None)  # torch would make it nvcc's host compiler, and CXX is meant
     # load_inline has no option for either of these, so pyproject.toml bounds torch's version.

@@ -6,26 +6,30 @@ import select
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from attnlab.building.diagnostics import tidy
+from attnlab.building.source import CELL_FOLDER
 from attnlab.building.toolchain import INCLUDE_DIRECTORY, INSTALL_COMPILER, Toolchain
 from attnlab.errors import AttnlabError, CompileError, ToolchainError
 from attnlab.sandbox import confined, exit_status
-from attnlab.worker import end_process_group
+from attnlab.worker import POLL_SECONDS, end_process_group, while_awake
 
-BUILD_SECONDS = 120
+# Code is held to CPU time. The clock can then run out only on a machine that has stalled.
+BUILD_CPU_SECONDS, BUILD_SECONDS = 120, 360
 BUILD_MEMORY_BYTES = 4 * 2**30
-TOO_SLOW = f"The build was stopped after {BUILD_SECONDS} s. Simplify the cell."
+STALLED = f"The compiler got too little processor time to finish in {BUILD_SECONDS} s"
 MAKE_ROOM = "free some disk space, or set ATTNLAB_CACHE to a folder that has room"
 _FILE_LIMIT_BYTES = 128 * 2**20
 _LOG_LIMIT_BYTES = 2**20
 _FULL_BELOW_BYTES = 2**20
 # How a tool starts a complaint of its own. #error and static_assert cannot: they say "error:".
-_TOOL = r"^(?:[^|\n]*: )??(?:[Ff]atal error|LLVM ERROR|ninja|\S*ld(?:\.\w+)?): [^|\n]*?"
-_NO_SPACE = re.compile(rf"{_TOOL}(No space left on device|Disk quota exceeded)'?$", re.MULTILINE)
+_COMPLAINT = r"[Ff]atal error: |LLVM ERROR: |ninja: |\S*ld(?:\.\w+)?: |error: unable to "
+_TOOL = rf"^(?:[^|\n]*: )??(?:{_COMPLAINT})[^|\n]*?"
+_NO_SPACE = re.compile(
+    rf"{_TOOL}(No space left on device|Disk quota exceeded|errno=(28|69))'?$", re.MULTILINE
+)
 _OTHER_FAULT = re.compile(
     rf"{_TOOL}(Cannot allocate memory|Resource temporarily unavailable|Too many open files.*"
     r"|Input/output error|Read-only file system|interrupted by user\.)'?$"
@@ -33,6 +37,8 @@ _OTHER_FAULT = re.compile(
     r"|^(Killed|Terminated).*|^(bwrap|setpriv): .*",
     re.MULTILINE,
 )
+_ERROR_IN_A_CELL = re.compile(rf"{CELL_FOLDER}/\w+:\d+:\d+: error: ")
+_OUT_OF_TIME = re.compile("cpu ?time limit exceeded", re.IGNORECASE)
 
 
 def build_failure(log: str, folder: Path) -> AttnlabError:
@@ -41,23 +47,29 @@ def build_failure(log: str, folder: Path) -> AttnlabError:
         return ToolchainError(f"No space is left to build in {folder.parent}", MAKE_ROOM)
     if fault := _OTHER_FAULT.search(log):
         return ToolchainError(f"The compiler could not finish: {fault[0]}")
+    if _OUT_OF_TIME.search(log):
+        return CompileError(
+            f"The build was stopped after {BUILD_CPU_SECONDS} s. Simplify the cell."
+        )
     if messages := tidy(log, folder):
-        return CompileError(messages)
+        error = CompileError(messages)
+        error.is_located = bool(_ERROR_IN_A_CELL.search(log))
+        return error
     return ToolchainError(f"The compiler failed, and gave no reason. {log[-2000:]}".strip())
 
 
 def _read_log(process: subprocess.Popen[bytes]) -> str:
     """Until the process ends. It comes by a pipe, which works on a full disk too."""
     assert process.stdout
-    log, deadline = b"", time.monotonic() + BUILD_SECONDS
-    while (left := deadline - time.monotonic()) > 0 and select.select(
-        [process.stdout], [], [], left
-    )[0]:
+    log = b""
+    for _ in while_awake(BUILD_SECONDS):
+        if not select.select([process.stdout], [], [], POLL_SECONDS)[0]:
+            continue
         if not (more := os.read(process.stdout.fileno(), _LOG_LIMIT_BYTES)):
             process.wait()
             return log.decode(errors="replace")
         log += more[: _LOG_LIMIT_BYTES - len(log)]
-    raise CompileError(TOO_SLOW)
+    raise ToolchainError(STALLED)
 
 
 def run_compiler(
@@ -65,6 +77,7 @@ def run_compiler(
 ) -> str:
     """Returns the warnings. A sandbox shows the compiler each argument that is a Path."""
     limits = f"ulimit -d {BUILD_MEMORY_BYTES // 1024}; ulimit -f {_FILE_LIMIT_BYTES // 512}"
+    limits += f"; ulimit -c 0; ulimit -S -t {BUILD_CPU_SECONDS}"
     command = ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh", toolchain.compiler]
     command += map(str, arguments)
     reads = [INCLUDE_DIRECTORY, *(word for word in arguments if isinstance(word, Path))]
@@ -82,7 +95,7 @@ def run_compiler(
         finally:
             end_process_group(process)
     if (status := exit_status(process.returncode, "The compiler")) != 0:
-        log += "File size limit exceeded" * (status == -signal.SIGXFSZ)
+        log += f"{signal.strsignal(-status)}\n" if status < 0 else ""
         raise build_failure(log, folder)
     return tidy(log, folder)
 

@@ -26,7 +26,8 @@ STANDARD_HEADERS = tuple(
     iterator limits list map memory mutex new numbers numeric optional queue random ranges set span
     sstream stack stdexcept string string_view thread tuple type_traits unordered_map unordered_set
     utility valarray variant vector assert.h float.h limits.h math.h stddef.h stdint.h stdio.h
-    stdlib.h string.h time.h dlfcn.h execinfo.h omp.h pthread.h signal.h sys/mman.h unistd.h
+    stdlib.h string.h time.h dlfcn.h execinfo.h omp.h pthread.h signal.h sys/mman.h sysexits.h
+    unistd.h
     """.split()  # noqa: SIM905
 )
 _PROGRAMS = ("cc1plus", "clang", "as", "ld")
@@ -64,16 +65,22 @@ def _files_read(toolchain: Toolchain, headers: Iterable[str], must_work: bool) -
     return [word for word in words if os.path.isabs(word)]
 
 
-def _listed_state(lists: Path, name: object, list_files: Callable[[], list[str]]) -> str:
-    """The files are listed again whenever one has changed, since it may now include others."""
+def _listed_state(
+    lists: Path, name: object, list_files: Callable[[], list[str]], wanted: Iterable[str] = ()
+) -> str:
+    """The files are listed again whenever one has changed, since it may now include others.
+
+    So they are, for as long as a header in `wanted` is missing.
+    """
     path = lists / f"{hashlib.sha256(repr(name).encode()).hexdigest()[:32]}.json"
     with contextlib.suppress(OSError, ValueError):
         files, state = json.loads(path.read_bytes())
         if _state(files) == state:
             return str(state)
     state = _state(files := list_files())
-    with contextlib.suppress(AttnlabError):  # if the disk is full, the build will say so
-        atomic_write(path, json.dumps([files, state]))
+    if all(any(file.endswith(header) for file in files) for header in wanted):
+        with contextlib.suppress(AttnlabError):  # if the disk is full, the build will say so
+            atomic_write(path, json.dumps([files, state]))
     return state
 
 
@@ -96,5 +103,5 @@ def headers_state(toolchain: Toolchain, headers: Iterable[str], lists: Path) -> 
     if not (others := sorted(set(headers) - set(STANDARD_HEADERS))):
         return ""
     return _listed_state(
-        lists, (toolchain, others), lambda: _files_read(toolchain, others, must_work=False)
+        lists, (toolchain, others), lambda: _files_read(toolchain, others, must_work=False), others
     )

@@ -48,7 +48,7 @@ _ADVICE = {
         "or dynamic shared memory."
     ),
     r"undefined reference to .main'": "The file has no main function, so there is nothing to run.",
-    r"File size limit exceeded": "The build is too large. Look for a huge initialised array.",
+    r"File ?size limit exceeded": "The build is too large. Look for a huge initialised array.",
     r"virtual memory exhausted|out of memory": "The compiler ran out of memory. Simplify the cell.",
 }
 

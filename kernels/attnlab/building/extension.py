@@ -8,9 +8,10 @@ from typing import Any
 
 from attnlab.building.cache import cached_build
 from attnlab.building.compiler import (
+    BUILD_CPU_SECONDS,
     BUILD_MEMORY_BYTES,
     BUILD_SECONDS,
-    TOO_SLOW,
+    STALLED,
     build_failure,
     keep_debug_info,
     run_compiler,
@@ -19,7 +20,7 @@ from attnlab.building.diagnostics import tidy
 from attnlab.building.source import CELL_FOLDER, Source
 from attnlab.building.support import precompile_prelude, using_prelude
 from attnlab.building.toolchain import Toolchain, find_toolchain
-from attnlab.errors import CompileError, ToolchainError
+from attnlab.errors import ToolchainError
 from attnlab.sandbox import active_sandbox
 from attnlab.worker import Worker, WorkerDied
 
@@ -48,7 +49,8 @@ def warm_builder(toolchain: Toolchain) -> Worker:
     if toolchain not in _builders or not _builders[toolchain].alive:
         script = str(Path(__file__).with_name("builder_main.py"))
         environment = {**toolchain.environment, "TORCH_DONT_CHECK_COMPILER_ABI": "1"}
-        _builders[toolchain] = Worker(["-P", script, str(BUILD_MEMORY_BYTES)], environment)
+        limits = map(str, (BUILD_MEMORY_BYTES, BUILD_CPU_SECONDS))
+        _builders[toolchain] = Worker(["-P", script, *limits], environment)
     return _builders[toolchain]
 
 
@@ -121,7 +123,7 @@ def _ask_builder(toolchain: Toolchain, request: dict[str, Any], folder: Path) ->
             builder = warm_builder(toolchain)
             reply = builder.ask(request, seconds=BUILD_SECONDS, on_output=printed.append)
     except TimeoutError:
-        raise CompileError(TOO_SLOW) from None
+        raise ToolchainError(STALLED) from None
     except WorkerDied as death:
         last_words = "".join(printed)[-2000:].strip()
         raise ToolchainError(f"The builder ended with {death}. {last_words}") from None

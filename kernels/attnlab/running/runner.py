@@ -25,6 +25,7 @@ from attnlab.worker import Worker, WorkerDied
 
 _HERE = Path(__file__).parent
 _STATUSES = {1: "not-implemented", 2: "bad-alloc", 3: "exception", 4: "cuda-error"}
+_GRACE_SECONDS = 10
 _LOAD_LIMITS = Limits(seconds=30, cpu_seconds=3)
 # A kernel has no use for the rest of the environment, which may hold the grading seed.
 _PASSED_ON = ("PATH", "OMP_", "GOMP_", "KMP_", "LD_LIBRARY_PATH", "DYLD_", "CUDA_")
@@ -209,14 +210,21 @@ class Runner:
         if self._abandoned:
             self._worker.kill()
         request = {**request, "limits": vars(context.limits)}
-        # The runner enforces the limits itself, and can name the line. This is the backstop.
-        patience = context.limits.seconds * repeats + 5
+        # The runner enforces the limits itself, so this runs out only if it is not being run.
+        patience = context.limits.seconds * repeats + _GRACE_SECONDS
         try:
             reply = self._worker.ask(request, seconds=patience, on_output=on_output, fds=fds)
         except TimeoutError:
-            reply = {"stop": {"kind": "timeout"}}
+            problem = "The kernel's process was stopped from outside, or got no processor time"
+            raise ToolchainError(problem) from None
         except WorkerDied as death:
-            status = exit_status(death.status, "The kernel's process")
+            if death.status is None:
+                raise KernelError(_GARBLED) from None
+            if (status := exit_status(death.status, "The kernel's process")) == os.EX_TEMPFAIL:
+                problem = "The system refused the kernel's process a thread, or address space"
+                raise ToolchainError(
+                    problem, "raise its limits, as `ulimit -a` shows them"
+                ) from None
             reply = {"stop": {"kind": "died", "status": status}}
         if "stop" in reply:
             self.close()

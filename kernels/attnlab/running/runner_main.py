@@ -23,6 +23,9 @@ _MOST_TOUCHED = 2**24  # a larger block may be mostly holes
 # A leak that is never written to would reach the memory limit one page fault at a time, which on a
 # slow machine takes longer than the time limit, and is then reported as an endless loop.
 _MOST_RESERVED = 2**41
+_LONGEST_POLL_SECONDS = 0.5
+_GUARD_SECONDS = 3
+_CORES = os.cpu_count() or 1
 
 
 def footprint(libc: ctypes.CDLL) -> int:
@@ -57,7 +60,8 @@ class Server:
         self.libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
         self.runtime: Any = None  # of an instrumented build
         self.limits: Message = {}
-        self.started = (0.0, 0.0)
+        self.seconds_awake = 0.0  # time spent suspended must not count against a kernel
+        self.awake_at_start = self.cpu_at_start = 0.0
         self.uploads: list[tuple[Any, ...]] = []
 
     def send(self, message: Message) -> None:
@@ -66,22 +70,30 @@ class Server:
     def watch(self) -> None:
         """Runs beside the kernel, which has released the interpreter's lock."""
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
-        parent = os.getppid()
+        parent, last = os.getppid(), time.monotonic()
         while os.getppid() == parent:
-            limits = self.limits
+            now = time.monotonic()
+            self.seconds_awake += min(now - last, _LONGEST_POLL_SECONDS)
+            limits, last = self.limits, now
             if limits and exceeds_memory(self.libc, limits["memory"]):
                 self.send({"stop": {"kind": "memory"}})
                 break
-            if limits and (
-                time.monotonic() - self.started[0] > limits["seconds"]
-                or time.process_time() - self.started[1] > limits["cpu_seconds"]
-            ):
+            if limits and (overrun := self.overrun(limits)) > 0:
+                if overrun > _GUARD_SECONDS:  # the kernel has blocked the signal
+                    self.send({"stop": {"kind": "timeout"}})
+                    break
                 os.kill(os.getpid(), signal.SIGALRM)  # the crash guard says where it was
             time.sleep(0.02 if limits else 0.1)
         os._exit(1)
 
+    def overrun(self, limits: Message) -> float:
+        """By the clock, or by one thread's share of the CPU time."""
+        cpu = time.process_time() - self.cpu_at_start - limits["cpu_seconds"]
+        clock = self.seconds_awake - self.awake_at_start - limits["seconds"]
+        return float(max(clock, cpu / _CORES))
+
     def restart_clocks(self) -> None:
-        self.started = (time.monotonic(), time.process_time())
+        self.awake_at_start, self.cpu_at_start = self.seconds_awake, time.process_time()
 
     def lock_down(self, request: Message) -> Message:
         error = ctypes.CDLL(request["library"]).attnlab_lock_down(request["uses_openmp"])
@@ -161,7 +173,7 @@ class Server:
                 self.restart_clocks()
                 reply["status"], seconds = self.timed_call(arguments, request["on_gpu"])
                 reply["seconds"].append(seconds)
-                reply["cpu_seconds"] = time.process_time() - self.started[1]
+                reply["cpu_seconds"] = time.process_time() - self.cpu_at_start
                 spent += seconds
                 if reply["status"] or len(reply["seconds"]) >= 10_000:
                     break
@@ -189,4 +201,5 @@ class Server:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that the parent sees it for what it is
     Server(int(sys.argv[1])).serve()

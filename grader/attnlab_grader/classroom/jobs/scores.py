@@ -12,7 +12,7 @@ from attnlab_grader.checking.verdict import NotCheckedError
 
 # The checker limits each call by itself; this only has to outlast the slowest whole check.
 CELL_SECONDS = 900
-_MACHINE_FAULTS = (ToolchainError.__name__, NotCheckedError.__name__)
+_MACHINE_FAULTS = [error.__name__ for error in (ToolchainError, NotCheckedError, MemoryError)]
 
 
 class RequireScores(NbGraderPreprocessor):  # type: ignore[misc]

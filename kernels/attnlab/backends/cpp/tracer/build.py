@@ -11,7 +11,7 @@ from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
 from attnlab.building.support import build_support, linking_to, precompile_prelude, using_prelude
 from attnlab.building.toolchain import Toolchain, find_toolchain
-from attnlab.errors import ToolchainError
+from attnlab.errors import RefusedError, ToolchainError
 
 RUNTIME = Path(__file__).with_name("runtime")
 _TRACER_SOURCES = ("hooks.cpp", "openmp_api.cpp", "openmp_gcc.cpp", "openmp_clang.cpp")
@@ -55,6 +55,11 @@ def link(toolchain: Toolchain, runtime: Path, arguments: list[str | Path], folde
     offered = read_object_file(runtime).defined | read_object_file(replacements).defined
     missing = read_object_file(folder / "main.o").undefined - offered
     if hooks := sorted(filter(refusals.is_sanitizer_hook, missing)):
+        if hooks[0].startswith("__tsan_atomic"):
+            advice = "Use #pragma omp atomic, or in CUDA atomicAdd and its kin"
+            raise RefusedError(
+                f"This use of std::atomic or a __sync builtin is not modelled. {advice}."
+            )
         problem = f"{toolchain.version} calls {hooks[0]} for this code, which the course lacks"
         raise ToolchainError(problem, "set CXX to another compiler, and report this")
     arguments = ["main.o", replacements, *arguments, *linking_to(runtime), "-o", LIBRARY_NAME]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <array>
@@ -28,7 +29,7 @@ inline Range reserve(size_t bytes) {
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) {
     perror("attnlab: the tracer could not reserve address space");
-    _exit(1);
+    _exit(EX_TEMPFAIL);
   }
   return {reinterpret_cast<Address>(memory), bytes};
 }

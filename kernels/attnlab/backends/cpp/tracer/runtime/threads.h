@@ -151,7 +151,7 @@ class Threads {
     auto* life = new std::function<void()>([this, &thread] { live(thread); });
     if (pthread_create(&thread.handle, &attributes, start, life) != 0) {
       fputs("attnlab: the tracer could not start a thread\n", stderr);
-      _exit(1);
+      _exit(EX_TEMPFAIL);
     }
     pthread_attr_destroy(&attributes);
   }

@@ -37,9 +37,10 @@ EMULATED T saturated(double whole, double low, double high) {
 #define __tanf tanf
 #define __tanhf tanhf
 #define __powf powf
-#define __exp10f attnlab_cuda::exp10f
+#define __exp10f exp10f
 #define __sincosf sincosf
 #define sincosf(...) attnlab_cuda::sincosf(__VA_ARGS__)
+#define exp10f(x) attnlab_cuda::exp10f(x)
 #define rsqrt(x) attnlab_cuda::rsqrt(x)
 #define rsqrtf(x) attnlab_cuda::rsqrtf(x)
 #define sinpif(x) attnlab_cuda::sinpif(x)
