@@ -90,9 +90,9 @@ def mach_o(tmp_path, monkeypatch):
         pytest.skip("needs lld, dsymutil and the headers of g++-aarch64-linux-gnu")
     (cpp,) = ARM_HEADERS.glob("c++/*")
     (tmp_path / "libdl.a").write_text("!<arch>\n")
-    folders = (cpp, cpp / "aarch64-linux-gnu", ARM_HEADERS)
     flags = [APPLE, "-U__APPLE__", "-U__nonnull", "-D_GNU_SOURCE", "-nostdlibinc", "-nostdlib"]
-    flags += [f"-isystem {cpp}", *(f"-idirafter {folder}" for folder in folders[1:])]
+    flags += [f"-isystem {Path(__file__).with_name('like_macos')}/include", f"-isystem {cpp}"]
+    flags += [f"-idirafter {cpp}/aarch64-linux-gnu", f"-idirafter {ARM_HEADERS}"]
     flags += [f"-B{tmp_path}", "-fuse-ld=lld", f"-L{tmp_path}", "-Wl,-undefined,dynamic_lookup"]
     (tmp_path / "ld64.lld").symlink_to(linker)
     script(tmp_path / "dsymutil", f'exec {dsymutil} "$@"')
@@ -107,7 +107,7 @@ def lines_of_code(library, listing):
 
 @pytest.mark.slow
 def test_every_build_is_accepted_and_its_addresses_have_lines(mach_o, tmp_path):
-    source = Source("self_test", CPP.known_good)
+    source = Source("self_test", f"{CPP.known_good}#include <attnlab/narrow.h>")
     for instrumented in (True, False):
         library = CPP.build(source, instrumented=instrumented).library
         assert "attnlab_call" in read_object_file(library).defined
