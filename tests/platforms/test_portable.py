@@ -4,11 +4,13 @@ import glob
 import re
 import subprocess
 import sys
+import uuid
 
 import numpy as np
 import pytest
 
 from attnlab import Kernel, KernelError
+from attnlab.building.extension import warm_builder
 from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
 from attnlab.building.toolchain import find_toolchain
@@ -130,14 +132,13 @@ def test_lines_agree_with_llvms_symboliser(instrumented):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does OpenMP register in /dev/shm")
-def test_a_kernels_process_leaves_no_file_of_openmps():
+def test_neither_runner_nor_builder_leaves_a_file_of_openmps():
     code = """#include <unistd.h>
     int f() { int pid = 0;
     #pragma omp parallel
     #pragma omp master
     pid = getpid();
     return pid; }"""
-    kernel = Kernel("f", code)
-    pid = kernel(threads=2)
-    kernel.close()
-    assert glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_*") == []
+    kernel = Kernel("f", f"{code}  // {uuid.uuid4()}")
+    for pid in (kernel(threads=2), warm_builder(find_toolchain()).pid):
+        assert glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_*") == []

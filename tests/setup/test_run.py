@@ -87,10 +87,14 @@ def test_an_interrupted_set_up_resumes_and_opens_the_first_lesson(clone, route):
     assert not (state / "course.done").exists()
 
     # The first of these runs `doctor`.
-    tests = ["tests/grader/test_cli.py", "tests/kernels/test_attention.py"]
-    chosen = "known_counts or worked_on_paper and auto"
+    tests = [
+        "tests/grader/test_cli.py",
+        "tests/kernels/test_attention.py",
+        "tests/platforms/test_portable.py",
+    ]
+    chosen = "known_counts or worked_on_paper and auto or file_of_openmps"
     resumed = run(clone, "test", "-n0", *tests, "-k", chosen, ATTNLAB_SETUP="")
-    assert "2 passed" in resumed.stdout, resumed.stdout + resumed.stderr
+    assert "3 passed" in resumed.stdout, resumed.stdout + resumed.stderr
     assert "setting up: environment" not in resumed.stderr
     # tests/model has the venv route's transformers. conda brings its own.
     imports = "torch" if route == "venv" else "torch, attnlab.huggingface"

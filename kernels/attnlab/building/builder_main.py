@@ -24,6 +24,9 @@ def main() -> None:
         resource.setrlimit(
             resource.RLIMIT_CPU, (cpu_seconds, resource.getrlimit(resource.RLIMIT_CPU)[1])
         )
+    # conda's torch starts LLVM's OpenMP, whose file in /dev/shm would outlast this process.
+    with contextlib.suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
     logging.disable(logging.WARNING)
     os.environ.pop("CC", None)  # torch would make it nvcc's host compiler, and CXX is meant
     # load_inline has no option for either of these, so pyproject.toml bounds torch's version.
