@@ -13,6 +13,7 @@ from typing import Any
 
 
 def main() -> None:
+    logging.disable(logging.WARNING)  # what torch prints would be taken for the compiler's
     import torch
     from torch.utils import cpp_extension
 
@@ -27,7 +28,6 @@ def main() -> None:
     # conda's torch starts LLVM's OpenMP, whose file in /dev/shm would outlast this process.
     with contextlib.suppress(OSError):
         os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
-    logging.disable(logging.WARNING)
     os.environ.pop("CC", None)  # torch would make it nvcc's host compiler, and CXX is meant
     # load_inline has no option for either of these, so pyproject.toml bounds torch's version.
     # A kernel needs none of torch's libraries, and the runner could not load them.
