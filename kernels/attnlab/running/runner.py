@@ -88,6 +88,7 @@ class Runner:
         self._runtime = runtime
         self._lines = LineTable(library, Listing(source))
         self._worker: Worker | None = None
+        self._guard: Path | None = None
         self._abandoned = False
 
     def clone(self) -> Self:
@@ -111,7 +112,7 @@ class Runner:
         if self._worker and self._worker.alive:
             return self._variants
         toolchain = find_toolchain()
-        guard = build_crash_guard(toolchain)
+        guard = self._guard = self._guard or build_crash_guard(toolchain)  # a check restarts often
         self._worker = _start([self.library, guard], self._runtime)
         request = {
             "do": "load",
