@@ -1,4 +1,4 @@
-// Real threads, of which one runs at a time: each runs to its next barrier, so every run is the same.
+// Real threads, one running at a time: each runs to its next barrier, so every run is the same.
 #pragma once
 
 #include <pthread.h>
