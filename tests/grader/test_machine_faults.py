@@ -15,6 +15,7 @@ from attnlab import Kernel, worker
 from attnlab.backends.cpp.backend import CPP
 from attnlab.building import compiler
 from attnlab.building.source import Source
+from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import CompileError, KernelError, ToolchainError
 from attnlab.running import runner
 from attnlab.running.limits import Limits
@@ -206,3 +207,10 @@ def test_a_kernel_that_upsets_its_own_runner_is_still_at_fault(body, reason):
     with pytest.raises(KernelError) as caught:
         kernel()
     assert caught.value.finding.reason == reason
+
+
+@pytest.mark.skipif(find_toolchain().is_clang, reason="clang has no hooks for atomics")
+def test_an_atomic_that_is_not_modelled_is_refused_and_is_no_error():
+    swap = "int swap(int* p) { return __sync_val_compare_and_swap(p, 0, 1); }\n"
+    verdict = check_source("cuda_diagonal", swap + EXERCISES["cuda_diagonal"].solution)
+    assert verdict.status == "refused" and "atomicAdd" in verdict.message

@@ -142,3 +142,12 @@ def test_neither_runner_nor_builder_leaves_a_file_of_openmps():
     kernel = Kernel("f", f"{code}  // {uuid.uuid4()}")
     for pid in (kernel(threads=2), warm_builder(find_toolchain()).pid):
         assert glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_*") == []
+
+
+def test_exp10f_does_not_come_from_the_c_library():
+    code = """__global__ void k(float* x) { *x = exp10f(*x) + __exp10f(1); }
+    void f(float* x) { k<<<1, 1>>>(x); }"""
+    kernel, x = Kernel("f", code), np.full(1, 2, np.float32)
+    kernel.emulate(x)
+    library = kernel.backend.build(kernel.source, instrumented=True).library
+    assert x[0] == 110 and "exp10f" not in read_object_file(library).undefined
