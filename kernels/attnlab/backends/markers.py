@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+ABOUT_HELPERS = "Helper functions of your own can go here."
+
 
 @dataclass(frozen=True)
 class Markers:
     comment: str  # starts a comment in the language
     placeholder: str  # the statement that stands for a function's missing body
     # What to say in place of these helpers.
-    about_helpers: Callable[[str], str] = lambda _: "Helper functions of your own can go here."
+    about_helpers: Callable[[str], str] = lambda _: ABOUT_HELPERS
 
     @property
     def _solution(self) -> re.Pattern[str]:

@@ -12,7 +12,7 @@ from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab.backends.cuda.emulator.runner import EmulatedRunner
 from attnlab.backends.cuda.gpu_runner import GpuRunner, build_for_gpu
 from attnlab.backends.interface import Work
-from attnlab.backends.markers import Markers
+from attnlab.backends.markers import ABOUT_HELPERS, Markers
 from attnlab.building.source import Source, code_only
 from attnlab.errors import Finding, KernelError, NoGpuError
 from attnlab.running.calls import Call, Outcome
@@ -31,7 +31,7 @@ void self_test(View1<float> x) { add_one<<<1, 32>>>(x); }
 def _about_helpers(helpers: str) -> str:
     if "__global__" in helpers:
         return "Your __global__ kernel, and any __device__ helpers, go here."
-    return "Helper functions of your own can go here."
+    return ABOUT_HELPERS
 
 
 def needs_ampere(source: Source) -> bool:

@@ -7,9 +7,7 @@ from attnlab.backends.cuda.emulator import ptx_findings
 from attnlab.backends.cuda.emulator.formatter import (
     SPACES,
     VERBS,
-    Raw,
     RecordFormatter,
-    Words,
     block_of,
     does,
     says,
@@ -18,7 +16,7 @@ from attnlab.backends.cuda.emulator.formatter import (
 )
 from attnlab.backends.cuda.emulator.profile import format_size
 from attnlab.errors import Finding
-from attnlab.running.findings import fields_of
+from attnlab.running.findings import Raw, Words, fields_of
 
 _ATOMIC = 2  # as a record's op
 # Reported from inside a kernel's host stub, whose caller is the line that matters.

@@ -1,16 +1,12 @@
 """Names the threads and the memory in the emulator's records."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from attnlab.running.findings import AddressContext
+from attnlab.running.findings import AddressContext, Raw, Words
 from attnlab.running.lines import LineTable
 from attnlab.units import format_bytes
-
-Raw = Mapping[str, Any]
-Words = tuple[str, str]  # a finding's kind and its message
 
 SPACES = ("global", "shared", "constant", "managed", "pinned")
 VERBS = ("reads", "writes", "atomically updates")

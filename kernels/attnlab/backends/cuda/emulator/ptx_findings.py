@@ -3,15 +3,14 @@
 from collections.abc import Callable
 
 from attnlab.backends.cuda.emulator.formatter import (
-    Raw,
     RecordFormatter,
-    Words,
     block_of,
     does,
     says,
     thread_of,
     who,
 )
+from attnlab.running.findings import Raw, Words
 
 _LAPSES = (  # as runtime/copies.h numbers them
     "No cp.async.wait_group lies between the two, and a __syncthreads() does not wait for copies.",

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from attnlab.backends.cuda.emulator.findings import NOTES, explain
-from attnlab.backends.cuda.emulator.formatter import SPACES, Raw, RecordFormatter
+from attnlab.backends.cuda.emulator.formatter import SPACES, RecordFormatter
 from attnlab.backends.cuda.emulator.fragments import Product
 from attnlab.backends.cuda.emulator.profile import Launch, Line, Profile, merged, total
 from attnlab.errors import Finding, Location
+from attnlab.running.findings import Raw
 
 _ACTIONS = ("load", "store", "atomic", "barrier", "shuffle", "mma")
 _NOWHERE = Location("?", 0, "")
