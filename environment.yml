@@ -12,6 +12,7 @@ dependencies:
   - jupyterlab>=4.2
   - nbgrader>=0.9.5,<0.9.7
   - charset-normalizer
+  - openpyxl
   - psutil
   - rapidfuzz
   - tqdm

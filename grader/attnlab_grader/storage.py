@@ -7,7 +7,7 @@ from typing import Any
 from attnlab.errors import AttnlabError
 from attnlab.files import atomic_write
 
-FORMAT = 1
+FORMAT = 2
 _RESTORE = "Restore it from a backup, or move it away and grade again."
 
 
@@ -26,3 +26,8 @@ def read_json(path: Path, advice: str = _RESTORE) -> dict[str, Any] | None:
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise AttnlabError(f"{path} cannot be read ({error}). {advice}") from error
     return fields
+
+
+def stored_format(path: Path) -> int:
+    """0 if there is no such file."""
+    return 0 if read_json(path) is None else int(json.loads(path.read_bytes())["format"])

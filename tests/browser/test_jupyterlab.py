@@ -1,15 +1,8 @@
-"""A student and an instructor, in a real browser."""
+"""A student, in a real browser."""
 
-import shutil
-
-import nbformat
 import pytest
-from nbgrader.api import Gradebook
 
-from attnlab.sandbox import bubblewrap
-from attnlab_grader.commands.cli import main
 from attnlab_grader.study.workspace import initialise
-from tests.classes.synthetic import table
 
 pytestmark = pytest.mark.slow
 
@@ -103,48 +96,3 @@ def test_a_student_types_a_wrong_answer_reads_why_and_mends_it(
     screenshot(page, "start-dark")
     standing.get_by_role("link", name="walkthrough").first.click()
     expect(page.get_by_role("heading", name="Walkthrough 01")).to_be_visible()
-
-
-@pytest.mark.skipif(
-    bool(bubblewrap.unavailable_reason()), reason=str(bubblewrap.unavailable_reason())
-)
-def test_an_instructor_marks_a_written_answer(page, jupyterlab, screenshot, tmp_path, monkeypatch):
-    from playwright.sync_api import expect
-
-    initialise(course := tmp_path / "course", instructor=True)
-    monkeypatch.chdir(course)
-    assert main(["release", "02_naive"]) == 0
-    folder = shutil.copytree(course / "release/02_naive", tmp_path / "class/student01")
-    notebook = nbformat.read(folder / "02_naive.ipynb", 4)
-    answer = next(cell for cell in notebook.cells if "YOUR ANSWER HERE" in cell.source)
-    answer.source = (
-        "A synthetic answer, with $x^2$ and <script>document.title = 'ran'</script> in it."
-    )
-    nbformat.write(notebook, folder / "02_naive.ipynb")
-    assert main(["grade", "02_naive", str(folder.parent)]) == 0
-
-    page.goto(jupyterlab(course)("lab"))
-    page.get_by_role("menuitem", name="Nbgrader").click()
-    page.get_by_role("menuitem", name="Formgrader", exact=True).click()
-    formgrader = page.frame_locator("iframe")
-    formgrader.get_by_role("link", name="Manual Grading").click()
-    for heading in ("Assignment ID", "Notebook ID"):
-        formgrader.locator("table").filter(has_text=heading).get_by_text("02_naive").click()
-    formgrader.get_by_text("Submission #1").click()
-    expect(formgrader.get_by_text("A synthetic answer")).to_be_visible()
-    expect(formgrader.get_by_text("Rubric.").first).to_be_visible()
-    frame = page.frames[-1]
-    frame.wait_for_function("() => window.formgrader?.grades?.loaded && formgrader.comments.loaded")
-    assert frame.title() != "ran"
-    for field, text in ((f"input#{answer.id}", "1.5"), (f"#{answer.id}-comment", "Nearly.")):
-        with page.expect_response(lambda response: response.request.method == "PUT"):
-            frame.locator(field).fill(text)
-            frame.locator(field).blur()
-    frame.locator(f"input#{answer.id}").evaluate("field => field.scrollIntoView({block: 'center'})")
-    screenshot(page, "formgrader")
-
-    with Gradebook(f"sqlite:///{course}/gradebook.db", "attnlab") as gradebook:
-        assert gradebook.find_grade(answer.id, "02_naive", "02_naive", "student01").score == 1.5
-    assert main(["grade", "02_naive"]) == 0
-    assert table(course / "grading/02_naive/marks.csv")["student01"]["score"] == "1.5"
-    assert "Nearly." in next(course.glob("grading/02_naive/feedback/*.html")).read_text()

@@ -1,8 +1,10 @@
 import pytest
 
 from attnlab.sandbox import bubblewrap
+from attnlab_grader.checking.version import checker_version
 from attnlab_grader.commands.cli import main
 from attnlab_grader.study.workspace import initialise
+from tests.classes.term import StandIn
 
 
 @pytest.fixture
@@ -24,3 +26,10 @@ def attnlab(capsys):
         return said
 
     return run
+
+
+@pytest.fixture
+def checker(monkeypatch):
+    """Stands in for the judge, so that a test of what happens to marks builds nothing."""
+    yield StandIn(monkeypatch)
+    checker_version.cache_clear()

@@ -1,6 +1,7 @@
 """The release and the Gradescope autograder. tests/course/test_bundle.py has the bundle."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -14,7 +15,11 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 from attnlab_grader.checking.version import checker_version
-from tests.classes.synthetic import FLASH, KV_HEAD, answered, write_files
+from attnlab_grader.classroom.handouts.gradescope_main import check_in_time
+from attnlab_grader.classroom.handouts.leaks import LeakError, refuse_leaks_in
+from attnlab_grader.classroom.jobs.job import Job, Result
+from attnlab_grader.exercises import EXERCISES
+from tests.classes.synthetic import FLASH, KV_HEAD, answered, tarred, write_files, zipped
 
 
 def test_a_release_records_its_version_and_takes_data_along(course, attnlab):
@@ -27,19 +32,89 @@ def test_a_release_records_its_version_and_takes_data_along(course, attnlab):
     assert (release / "data.txt").exists()
 
 
-@pytest.mark.parametrize("stray", ["mine.cpp", "06_flash.ipynb.bak", "scratch.ipynb"])
-def test_a_stray_answer_stops_the_release(stray, course, attnlab):
-    source = course / "source" / "06_flash"
-    contents = {
-        ".cpp": FLASH,
-        ".bak": (source / "06_flash.ipynb").read_text(),
-        ".ipynb": nbformat.writes(nbformat.v4.new_notebook(cells=[new_code_cell(FLASH)])),
+def name_in_the_notebook(source, text):
+    book = nbformat.read(path := source / f"{source.name}.ipynb", 4)
+    book.cells.append(nbformat.v4.new_markdown_cell(text))
+    nbformat.write(book, path)
+
+
+def strays(source):
+    scratch = nbformat.writes(nbformat.v4.new_notebook(cells=[new_code_cell(KV_HEAD)]))
+    return {
+        "mine.cpp": FLASH,
+        "06_flash.ipynb.bak": (source / "06_flash.ipynb").read_text(),
+        "scratch.ipynb": scratch,
+        "old/scratch.ipynb": scratch,
+        "keys.zip": zipped({"inner.tgz": tarred({"a.cpp": FLASH})}),
+        "wide.txt": FLASH.encode("utf-16"),
+        "short.txt": KV_HEAD,
     }
+
+
+def test_only_what_a_notebook_names_is_released(course, attnlab):
+    source = course / "source" / "06_flash"
+    unmeant = strays(source) | {"solutions.pdf": "%PDF", "old/notes.md": "A is 4.21"}
+    unmeant["06_flash-Copy1.ipynb"] = unmeant["06_flash.ipynb.bak"]
+    meant = {"figure.png": "a picture", "helpers/a.py": "", "times.csv": "n,seconds\n1,2.5e-3\n"}
+    write_files(source, unmeant | meant)
+    name_in_the_notebook(source, "![](figure.png) See `helpers/`. The old version is gone.")
+    left_out = attnlab("release", "06_flash").partition("names them: ")[2].partition("\n")[0]
+    assert set(left_out.split(", ")) == set(unmeant)
+    release = course / "release" / "06_flash"
+    found = {str(path.relative_to(release)) for path in release.rglob("*.*")}
+    assert found == {"06_flash.ipynb", *meant}
+
+
+def test_an_answer_in_a_named_file_stops_the_release(course, attnlab):
+    source = course / "source" / "06_flash"
     attnlab("release", "06_flash")
-    write_files(source, {stray: contents[Path(stray).suffix]})
-    said = attnlab("release", "06_flash", status=2)
-    assert said.startswith(f"attnlab: 06_flash was not released. source/06_flash/{stray} holds")
-    assert os.listdir(course / "release" / "06_flash") == ["06_flash.ipynb"]
+    clean, before = (source / "06_flash.ipynb").read_text(), course / "release/06_flash"
+    for name, content in strays(source).items():
+        write_files(source, {name: content, "06_flash.ipynb": clean})
+        name_in_the_notebook(source, f"See {name}.")
+        said = attnlab("release", "06_flash", status=2)
+        assert said.startswith(f"attnlab: 06_flash was not released. source/06_flash/{name}"), said
+        assert os.listdir(before) == ["06_flash.ipynb"]
+        (source / name).unlink()
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_every_key_is_recognised_and_no_stub(name):
+    exercise, path = EXERCISES[name], Path("file")
+    refuse_leaks_in(path, exercise.stub.encode(), [exercise])
+    as_a_cell = nbformat.writes(nbformat.v4.new_notebook(cells=[new_code_cell(exercise.solution)]))
+    for data in (exercise.solution.encode("utf-16"), zipped({"a.ipynb": as_a_cell})):
+        with pytest.raises(LeakError, match=name):
+            refuse_leaks_in(path, data, [exercise])
+
+
+@pytest.mark.parametrize(
+    "needs, finished",
+    [
+        ([10, 10, 10], [True, True, True]),
+        ([math.inf, 10, 10], [False, True, True]),
+        ([math.inf, math.inf, math.inf], [False, False, False]),
+        ([250, 10, 10], [True, True, True]),
+    ],
+)
+def test_gradescope_finishes_in_time_and_an_endless_answer_costs_only_itself(needs, finished):
+    jobs, clock = [Job(n, "none") for n in range(3)], [555.0]
+
+    def run(job, seconds):
+        clock[0] -= min(needs[job.seed], seconds)
+        return Result("passed" if needs[job.seed] <= seconds else "stopped", "")
+
+    results = check_in_time(jobs, run, lambda: clock[0])
+    assert [results[job.key].status == "passed" for job in jobs] == finished
+    assert clock[0] >= 0
+
+
+def test_gradescope_leaves_timed_points_out_unless_asked(course, attnlab):
+    for options, points in (((), 20), (("--timing",), 40)):
+        assert f"points to {points}." in attnlab("gradescope", "07_simd", *options)
+        with zipfile.ZipFile("07_simd-gradescope.zip") as archive:
+            assert json.loads(archive.read("private/scheme.json"))["timing"] == bool(options)
+    assert "from 2 to 40" in attnlab("gradescope", "07_simd", "--minutes", 60, status=2)
 
 
 def container(root, has_namespaces):

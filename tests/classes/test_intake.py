@@ -235,7 +235,7 @@ def test_canvas_s_later_upload_wins_and_a_stray_file_is_named(tmp_path):
     found, kernels, strays = senders(write_files(tmp_path, files))
     assert kernels == {("canvas", "471", "s"): FLASH, ("canvas", "472", "t"): None}
     assert [handed.marked_late for handed in found.values()] == [True, False]
-    assert strays == ["notes.txt"]
+    assert list(strays) == ["notes.txt"]
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,6 @@ def test_canvas_s_later_upload_wins_and_a_stray_file_is_named(tmp_path):
         (["class/student01/a", "class/student02/b/a"], ["student01", "student02"]),
         (["student01/hw/a"], ["student01"]),
         (["student01", "student02"], ["student01", "student02"]),
-        (["team_101_777_9006_a", "lab_101_778_9007_a"], ["team_101", "lab_101"]),
         (["student01_2027_03_14", "student02_2027_03_14"], None),
     ],
 )

@@ -1,7 +1,6 @@
 """Kills, lost workers and the outer limits."""
 
 import contextlib
-import itertools
 import json
 import os
 import shutil
@@ -12,32 +11,15 @@ import psutil
 import pytest
 from nbgrader.api import Gradebook
 
-from attnlab_grader.classroom.grading.gradebook import Book
 from attnlab_grader.classroom.intake.answers import Code
 from attnlab_grader.classroom.jobs.job import Job
 from attnlab_grader.classroom.jobs.supervisor import OuterLimits, run_job
-from attnlab_grader.commands.cli import main
 from tests.classes.synthetic import KV_HEAD, KV_HEAD_WRONG, answered, table, write_files
+from tests.classes.term import dies_at
 from tests.support import is_running, wait_until
 
 A = "01_tensors"
 STUDENTS = 8
-
-
-def dies_at(point, arguments):
-    """Runs the command in a fork that ends, as by SIGKILL, just before that rename or commit."""
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
-    steps = itertools.count()
-
-    def counted(step):
-        return lambda *given: os._exit(9) if next(steps) == point else step(*given)
-
-    os.replace, Book.commit = counted(os.replace), counted(Book.commit)
-    try:
-        main(arguments)
-    finally:
-        os._exit(0)
 
 
 def hand_in(folder, count=STUDENTS):

@@ -56,14 +56,16 @@ def test_a_written_answer_is_pending_and_its_mark_survives(course, attnlab):
     attnlab("grade", A)
     assert marks("status", "score") == {"student01": ("pending", "1.5")}
     assert "needs marking again" in table(MARKS)["student01"]["reason"]
-    attnlab("grade", A, write_files(inbox, {"student01/a.ipynb": essay("First")}))
+    attnlab("choose", A, "student01", attnlab("submissions", A).splitlines()[1].split()[1])
+    attnlab("grade", A)
     assert marks("status", "score") == {"student01": ("graded", "1.5")}
 
     source = course / "source" / A / f"{A}.ipynb"
     source.write_text(source.read_text().replace('"points": 2', '"points": 1'))
     assert "points in source/ differ" in attnlab("grade", A)
     attnlab("release", A)
-    assert "pending again: student01" in attnlab("grade", A)
+    attnlab("grade", A)
+    assert marks("status", "score") == {"student01": ("graded", "0.75")}
     assert "given by hand" in attnlab("forget", A, "student01", status=2)
     attnlab("grade", A, write_files(inbox, {"a slip/a.ipynb": essay("Not one of ours")}))
     attnlab("forget", A, "a slip")
@@ -239,7 +241,7 @@ def test_a_doubtful_time_is_refused(text):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "policy.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "policy.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(AttnlabError, match="newer attnlab"):
         Policy.read(tmp_path / "policy.json")
 
@@ -267,7 +269,7 @@ def test_canvas_there_and_back_with_a_roster_that_comes_later(course, attnlab):
     attnlab("grade", A, write_files(course / "by mail", {"s1/a.ipynb": WRONG}))
     assert list(table(MARKS)) == ["007", "4712"]
     assert "kv_head: " in table(MARKS)["007"]["reason"]
-    assert "replaces a different submission" in table(MARKS)["007"]["reason"]
+    assert "the newest of 2 submissions counts" in table(MARKS)["007"]["reason"]
     assert "4711" in table(course / "grading" / A / "canvas.csv", "ID")
 
 

@@ -1,8 +1,11 @@
 import pytest
 
 from attnlab.errors import AttnlabError
-from attnlab_grader.classroom.intake.layouts import Sender
-from attnlab_grader.classroom.intake.roster import Person, Roster, read_roster
+from attnlab_grader.classroom.grading.matching import Matcher
+from attnlab_grader.classroom.grading.roll import Listings
+from attnlab_grader.classroom.intake.lms_names import Sender
+from attnlab_grader.classroom.intake.people import Person, Roster
+from attnlab_grader.classroom.intake.roster import read_roster
 
 PLAIN = "id,name\n007,Студент Один\n08,学生二\n"
 CANVAS = """Student,ID,SIS User ID,SIS Login ID,Section,Quiz (12)
@@ -37,7 +40,7 @@ def read(tmp_path, content):
     ],
 )
 def test_as_spreadsheets_save_it(content, tmp_path):
-    people = [(person.id, person.name) for person in read(tmp_path, content)]
+    people = [(person.id, person.name) for person in read(tmp_path, content).people]
     assert people == [("007", "Студент Один"), ("08", "学生二")]
 
 
@@ -46,17 +49,17 @@ def test_a_few_accents_are_not_taken_for_another_script(encoding, tmp_path, caps
     text = (
         "id,name\nstudent01,Élève Un\nstudent02,Schüler Zwei\nstudent03,Three\nstudent01,Élève Un"
     )
-    names = [person.name for person in read(tmp_path, text.encode(encoding))]
+    names = [person.name for person in read(tmp_path, text.encode(encoding)).people]
     assert names == ["Élève Un", "Schüler Zwei", "Three"]
     assert ("not UTF-8" in capsys.readouterr().out) == (encoding != "utf-8")
 
 
 def test_an_lms_s_own_export(tmp_path):
-    (person,) = read(tmp_path, CANVAS)
+    (person,) = read(tmp_path, CANVAS).people
     assert (person.id, person.canvas_id, person.name) == ("007", "4711", "One, Student")
-    named, blind = read(tmp_path, MOODLE)
-    assert (named.id, named.moodle_id) == ("student01@example.org", "31")
-    assert (blind.id, blind.moodle_id, blind.submitted) == ("32", "32", "")
+    named, blind = read(tmp_path, MOODLE).listings
+    assert (named.id, named.participant) == ("student01@example.org", "31")
+    assert (blind.id, blind.participant, blind.submitted) == ("32", "32", "")
 
 
 @pytest.mark.parametrize(
@@ -99,5 +102,5 @@ PEOPLE = [
 )
 def test_a_sender_is_matched_only_where_one_person_fits(senders, ids):
     senders = [Sender(*sender) for sender in senders]
-    found = Roster(PEOPLE).identify(senders)
-    assert [found[sender].id if sender in found else None for sender in senders] == ids
+    found = Matcher(Roster(PEOPLE), Listings()).identify(senders)
+    assert [next((p.id for p in found[sender].people), None) for sender in senders] == ids

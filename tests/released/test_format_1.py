@@ -7,6 +7,7 @@ Neither is ever made again.
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from attnlab_grader import check_source, earlier_kernel
 from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import find_exercise
 from tests.classes.synthetic import table
+from tests.classes.term import dies_at
 
-HERE, A = Path(__file__).parent, "02_naive"
+HERE, A, KERNEL = Path(__file__).parent, "02_naive", "naive_attention"
 IMPORTS = [line.split() for line in (HERE / "format1_imports.txt").read_text().splitlines()]
 FRONT_DOORS = ("attnlab", "attnlab_grader")  # these two gather names from all over their package
 
@@ -73,7 +75,7 @@ def test_a_graded_course_opens_whole(opened):
     assert [row["score"] for row in before.values()] == ["21.5", "14.6", "19", "0"]
     marks.unlink()
     shutil.rmtree(marks.with_name("feedback"))
-    attnlab("grade", A)
+    assert " 0 checked now" in attnlab("grade", A)
     assert table(marks) == before
     assert "Nearly there" in marks.with_name("feedback").joinpath("student01.html").read_text()
 
@@ -81,3 +83,20 @@ def test_a_graded_course_opens_whole(opened):
     assert "10 of 10" in attnlab("check", "row_max", "attnlab_exercises/row_max.cpp")
     assert [budget.points for budget in find_exercise("flash_attention").budgets] == [15, 15]
     assert find_exercise("simd_attention").budgets[3].summary.startswith("at least 40%")
+
+
+@pytest.mark.slow
+def test_a_migration_that_is_killed_at_any_write_loses_nothing(opened, tmp_path):
+    attnlab, marks = opened("course"), Path("grading", A, "marks.csv")
+    before = table(marks)
+    for point in range(100):
+        os.chdir(shutil.copytree(tmp_path / "course", tmp_path / str(point)))
+        has_died = dies_at(point, ["totals"])
+        assert " 0 checked now" in attnlab("grade", A)
+        assert table(marks) == before, point
+        pages = "".join(page.read_text() for page in marks.parent.glob("feedback/*"))
+        assert all(text in pages for text in ("Nearly there", "Appeal", "Illness", "Not taught"))
+        assert "17 of 20, the checker's" in attnlab("override", A, "student03", KERNEL, "--undo")
+        if not has_died:
+            break
+    assert 12 < point < 99

@@ -1,13 +1,12 @@
 """Fits the course into nbgrader, at its own plug-in points."""
 
-from alembic.script import ScriptDirectory
-from nbgrader import api, dbutil
 from nbgrader.converters import Autograde, GenerateAssignment, GenerateFeedback
 from nbgrader.preprocessors import ClearSolutions, Execute
 from nbgrader.validator import Validator
 from traitlets.config import Config
 
 from attnlab_grader.classroom.jobs.scores import CELL_SECONDS, RequireScores
+from attnlab_grader.nbgrader_plugins import patches
 from attnlab_grader.nbgrader_plugins.autograde import Marking
 from attnlab_grader.nbgrader_plugins.exchange import (
     CollectWithoutLinks,
@@ -31,10 +30,7 @@ def configure(config: Config, *, run_notebooks: bool = False) -> None:
 
     With `run_notebooks`, `nbgrader autograde` executes each student's whole notebook, unconfined.
     """
-    # nbgrader asks the `alembic` command for a new gradebook's version, and has no setting for
-    # it. That takes seconds, and fails in an environment that is not activated. Because of this
-    # line, pyproject.toml bounds nbgrader's version.
-    api.get_alembic_version = ScriptDirectory(dbutil.ALEMBIC_DIR).get_current_head
+    patches.install()
     stubs: list[type] = [ClearKernelSolutions, PrepareRelease]
     releasing = _swapped(GenerateAssignment, "preprocessors", ClearSolutions, stubs)
     config.GenerateAssignment.preprocessors = [*releasing, FinishRelease]

@@ -5,7 +5,7 @@ a notebook that is renamed, or that nbformat cannot read.
 """
 
 import fnmatch
-import glob
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -19,14 +19,17 @@ from traitlets import Bool
 from attnlab.errors import AttnlabError
 from attnlab.sandbox import Kind
 from attnlab_grader.checking.version import checker_version
-from attnlab_grader.classroom.grading.course import Course
-from attnlab_grader.classroom.grading.outcome import Outcome
-from attnlab_grader.classroom.grading.records import Student
+from attnlab_grader.classroom.grading.course import Assignment, Course
+from attnlab_grader.classroom.grading.downloads import Downloads
+from attnlab_grader.classroom.grading.migration import opened
+from attnlab_grader.classroom.grading.receiving import Receiver
 from attnlab_grader.classroom.grading.run import Grading
+from attnlab_grader.classroom.grading.students import Student
 from attnlab_grader.classroom.intake.layouts import from_submitted
-from attnlab_grader.classroom.intake.roster import Person
+from attnlab_grader.classroom.intake.lms_names import Sender
 from attnlab_grader.classroom.jobs.pools import local_pool
 from attnlab_grader.classroom.jobs.supervisor import unavailable_reason
+from attnlab_grader.nbgrader_plugins.patches import glob_below
 
 
 class Marking(NotebookExporter):
@@ -38,7 +41,7 @@ class Marking(NotebookExporter):
         super().__init__(**settings)
         self._converter = settings["parent"]
         self._course = Course.of(self._converter)
-        self._gradings: dict[str, Grading] = {}
+        self._gradings: dict[str, tuple[Grading, dict[Sender, Student]]] = {}
         self._kind: Kind = "bubblewrap" if self.sandbox else "none"
         try:
             if why := unavailable_reason(self._kind, checker_version()):
@@ -50,40 +53,41 @@ class Marking(NotebookExporter):
 
     def _notebooks_to_write(self) -> dict[str, list[str]]:
         """The release's notebooks for every student, whatever their own files are called."""
-        layout, wanted = self._course.layout, {}
+        layout, wanted = self._course.layout, dict[str, list[str]]()
         for name in fnmatch.filter(self._course.assignments, layout.assignment_id):
             pattern = layout.format_path(layout.submitted_directory, layout.student_id, name)
-            for folder in glob.glob(pattern):
-                if name not in self._gradings:
-                    self._gradings[name] = Grading(self._course.assignment(name), self._kind)
-                sheets = [sheet.name for sheet in self._gradings[name].scheme.sheets]
-                sheets = fnmatch.filter(sheets, layout.notebook_id)
-                wanted[folder] = [f"{folder}/{sheet}.ipynb" for sheet in sheets]
+            if folders := glob_below(pattern):
+                grading = self._take_in(self._course.assignment(name), folders)
+                sheets = fnmatch.filter([s.name for s in grading.scheme.sheets], layout.notebook_id)
+                wanted |= {f: [f"{f}/{sheet}.ipynb" for sheet in sheets] for f in folders}
         return wanted
+
+    def _take_in(self, assignment: Assignment, folders: list[str]) -> Grading:
+        form = self._converter._format_source(re.escape(assignment.name), "(.*)", escape=True)
+        handed = (from_submitted(re.split(form, folder)[1], Path(folder)) for folder in folders)
+        with opened(assignment):
+            Receiver(assignment, Downloads(assignment.state)).take_in_collected(handed)
+            grading = Grading(assignment, self._kind)
+            with grading.assessor():  # clears rows that have moved, once for the class
+                students = {sender: s for s in grading.students for sender in s.senders}
+        self._gradings[assignment.name] = grading, students
+        return grading
 
     def from_filename(self, filename: str, resources: Any = None, **options: Any) -> Any:
         names = resources["nbgrader"]
-        grading = self._gradings[names["assignment"]]
-        submitted = grading.assignment.folder("submitted", names["student"])
-        if Path(filename).parent.resolve() != submitted.resolve():  # nbgrader's second pass
-            return super().from_filename(filename, resources, **options)
-        with grading.assignment.locked():
-            outcome = self._mark(grading, names["student"], submitted)
-        self._converter.log.info("%s: %s (%s)", names["student"], outcome.status, outcome.reason)
+        assignment, key = self._course.assignment(names["assignment"]), names["student"]
+        if Path(filename).parent.resolve() != assignment.folder("submitted", key).resolve():
+            return super().from_filename(filename, resources, **options)  # nbgrader's second pass
+        grading, students = self._gradings[assignment.name]
+        student = students[Sender("folder", key)]
+        # nbgrader has copied the student's other files, and feedback would hand them back.
+        shutil.rmtree(assignment.folder("autograded", key), ignore_errors=True)
+        with assignment.locked():
+            grading.check([student], partial(local_pool, 1, self._kind, [str(self._course.root)]))
+            with grading.assessor(is_settled=True) as assessor:
+                grading.write_notebooks(outcome := assessor.enter(student))
+        self._converter.log.info("%s: %s (%s)", key, outcome.status, outcome.reason)
         if outcome.errors:
             raise AttnlabError(outcome.reason)
         notebook = nbformat.reads(grading.notebook(outcome, names["notebook"]), 4)
         return self.from_notebook_node(notebook, resources, **options)
-
-    def _mark(self, grading: Grading, key: str, submitted: Path) -> Outcome:
-        # nbgrader has copied the student's other files, and feedback would hand them back.
-        shutil.rmtree(grading.assignment.folder("autograded", key), ignore_errors=True)
-        handed = from_submitted(key, submitted)
-        grading.records.put(key, handed, grading.read(handed))
-        person = grading.records.roster.identify([handed.sender]).get(handed.sender)
-        students = [Student(key, person or Person(key), handed.sender)]
-        pool = partial(local_pool, 1, self._kind, [str(self._course.root)])
-        grading.check(students, pool)
-        (outcome,) = grading.enter(students)
-        grading.write_notebooks(outcome)
-        return outcome

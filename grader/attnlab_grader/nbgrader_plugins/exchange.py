@@ -1,12 +1,13 @@
 """Keeps one student's submission from harming the exchange's work for the rest."""
 
-import glob
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from nbgrader.exchange.default import ExchangeCollect, ExchangeReleaseFeedback
+
+from attnlab_grader.nbgrader_plugins.patches import glob_below
 
 
 def _links_and_devices(folder: str, names: list[str]) -> list[str]:
@@ -38,9 +39,9 @@ class ReleaseFeedbackToSubmitters(ExchangeReleaseFeedback):  # type: ignore[misc
     src_path: str
 
     def copy_files(self) -> None:
-        for folder in sorted(glob.glob(self.src_path)):
+        for folder in sorted(glob_below(self.src_path)):
             if Path(folder, "submission_secret.txt").exists():
-                self.src_path = glob.escape(folder)
+                self.src_path = folder
                 super().copy_files()
             else:
                 self.log.warning("%s did not come through the exchange: return it yourself", folder)

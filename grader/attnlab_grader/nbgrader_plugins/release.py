@@ -12,7 +12,7 @@ from attnlab.files import atomic_write
 from attnlab_grader.cells import Cell
 from attnlab_grader.classroom.grading.course import Course
 from attnlab_grader.classroom.grading.rebuild import RUBRIC_TAG
-from attnlab_grader.classroom.handouts.leaks import refuse_leak
+from attnlab_grader.classroom.handouts.leaks import refuse_leak, refuse_leaks_in
 from attnlab_grader.exercises import own
 
 
@@ -29,8 +29,9 @@ class FinishRelease(NbGraderPreprocessor):  # type: ignore[misc]
         text = "\n".join(cell.source for cell in notebook.cells)
         refuse_leak(source / f"{names['notebook']}.ipynb", text, course.exercises.values())
         for path in filter(Path.is_file, folder.rglob("*")):
-            text = path.read_text("utf-8", errors="replace")
-            refuse_leak(source / path.relative_to(folder), text, course.exercises.values())
+            refuse_leaks_in(
+                source / path.relative_to(folder), path.read_bytes(), course.exercises.values()
+            )
         return notebook, resources
 
 

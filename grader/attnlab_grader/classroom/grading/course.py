@@ -20,6 +20,7 @@ from attnlab.errors import AttnlabError
 from attnlab.sandbox import Kind
 from attnlab_grader.checking.judge import grading_seed
 from attnlab_grader.classroom.grading.policy import Policy
+from attnlab_grader.classroom.grading.releases import Releases, sheets_in
 from attnlab_grader.classroom.intake.sheet import Sheet, marked_cells
 from attnlab_grader.classroom.jobs.scheme import Scheme
 from attnlab_grader.exercises import EXERCISES, own
@@ -61,6 +62,15 @@ class Course:
     def root(self) -> Path:
         return Path(self.layout.root).resolve()
 
+    @property
+    def state(self) -> Path:
+        return self.root / "grading"
+
+    def collected(self) -> set[str]:
+        """The students who have a folder in submitted/."""
+        folder = self.root / self.layout.submitted_directory
+        return {path.name for path in folder.glob("*") if path.is_dir()}
+
     def folder(self, step: str, assignment: str, student: str = ".") -> Path:
         """`step` is source, release, submitted or autograded."""
         name = getattr(self.layout, f"{step}_directory")
@@ -78,7 +88,7 @@ class Course:
     @cached_property
     def _stored_seed(self) -> int:
         """Made at first use, from ATTNLAB_SEED if that is set."""
-        path = self.root / "grading" / "private" / "seed.json"
+        path = self.state / "private" / "seed.json"
         new = grading_seed() if os.environ.get("ATTNLAB_SEED") else secrets.randbits(128)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (path.parent / "lock").open("a") as lock:
@@ -110,7 +120,7 @@ class Assignment:
 
     @property
     def state(self) -> Path:
-        return self.course.root / "grading" / self.name
+        return self.course.state / self.name
 
     def folder(self, step: str, student: str = ".") -> Path:
         return self.course.folder(step, self.name, student)
@@ -120,10 +130,21 @@ class Assignment:
         return any(self.folder("release").glob("*.ipynb"))
 
     @cached_property
+    def releases(self) -> Releases:
+        releases = Releases(self.state)
+        releases.notice(self.folder("release"))
+        return releases
+
+    @property
+    def has_release(self) -> bool:
+        """Grading needs none in release/, once one has been kept."""
+        return bool(self.releases.newest_first)
+
+    @property
     def sheets(self) -> list[Sheet]:
-        if not self.is_released:
+        if not self.has_release:
             raise AttnlabError(f"{self.name} has no release. Run: attnlab release {self.name}")
-        return [Sheet.read(path) for path in sorted(self.folder("release").glob("*.ipynb"))]
+        return self.releases.newest_first[0]
 
     @cached_property
     def key_cells(self) -> dict[tuple[str, str], str]:
@@ -132,7 +153,7 @@ class Assignment:
 
     @cached_property
     def _sources(self) -> list[Sheet]:
-        return [Sheet.read(path) for path in sorted(self.folder("source").glob("*.ipynb"))]
+        return sheets_in(self.folder("source"))
 
     @property
     def has_unreleased_points(self) -> bool:
@@ -157,7 +178,8 @@ class Assignment:
     def save_policy(self) -> None:
         self.policy.write(self.state / "policy.json")
 
-    def scheme(self, sandbox: Kind) -> Scheme:
+    def scheme(self, sandbox: Kind, policy: Policy | None = None) -> Scheme:
+        policy = policy or self.policy
         files = {
             f"{own.FOLDER}/{file}": text.encode().decode("latin-1")
             for name in self.exercises
@@ -170,7 +192,7 @@ class Assignment:
             for path in (find_all_files(str(source), ignored) if tests else ())
         }
         hidden_tests = {test: self.key_cells[test] for test in tests if test in self.key_cells}
-        marking = (self.course.seed, sandbox, self.policy.timing, self.policy.dropped)
+        marking = (self.course.seed, sandbox, policy.timing, policy.dropped)
         return Scheme(self.sheets, self.exercises, *marking, files, data, hidden_tests)
 
     @contextlib.contextmanager

@@ -8,10 +8,9 @@ from nbgrader.preprocessors import AssignLatePenalties
 
 from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.grading.course import Assignment
-from attnlab_grader.classroom.grading.records import Record, Student
+from attnlab_grader.classroom.grading.flags import NO_TIME
+from attnlab_grader.classroom.grading.students import Student
 from attnlab_grader.classroom.intake.times import parse_time
-
-NO_TIME = "the time of handing in is unknown, so it counts as on time"
 
 
 @dataclass
@@ -20,6 +19,7 @@ class Lateness:
     extension: timedelta = timedelta()
     penalties: dict[str, float] = field(default_factory=dict)  # by notebook
     notes: list[str] = field(default_factory=list)
+    staff_notes: list[str] = field(default_factory=list)
 
 
 def _span(seconds: float) -> str:
@@ -31,32 +31,32 @@ def _span(seconds: float) -> str:
 def assess(
     assignment: Assignment,
     student: Student,
-    record: Record,
     due: datetime | None,
     extension: timedelta,
     worth: Mapping[str, tuple[float, float]],
 ) -> Lateness:
     """`worth` has each notebook's score, with any pending answer at full marks, and its points."""
-    policy = assignment.policy
-    found = Lateness(datetime.fromisoformat(record.time) if record.time else None, extension)
-    if record.roster_time and (due or policy.zone):
+    policy, work = assignment.policy, student.work
+    assert work
+    found = Lateness(datetime.fromisoformat(work.stamped) if work.stamped else None, extension)
+    if work.listed and (due or policy.zone):
         try:
-            found.time = parse_time(record.roster_time, policy.zone)
+            found.time = parse_time(work.listed, policy.zone)
         except AttnlabError as error:
-            found.notes.append(f"the roster's time was not used: {error}")
-    granted = policy.extensions.get(student.person.id) or policy.extensions.get(student.key)
+            found.staff_notes.append(f"the roster's time was not used: {error}")
+    granted = policy.extensions.get(student.among(policy.extensions))
     if due and granted:
         found.extension = max(datetime.fromisoformat(granted["until"]) - due, timedelta())
     if due and found.extension:
         reason = f" ({granted['reason']})" if granted and granted["reason"] else ""
         found.notes.append(f"extension until {policy.show(due + found.extension)}{reason}")
     if not (due and found.time):
-        if record.marked_late:
-            found.notes.append(
+        if work.first.marked_late:
+            found.staff_notes.append(
                 "Canvas marks it late; with no time given, nothing was taken off here"
             )
         elif due and policy.percent_a_day:
-            found.notes.append(NO_TIME)
+            found.staff_notes.append(NO_TIME)
     elif (seconds := (found.time - due - found.extension).total_seconds()) > 0:
         for name, (score, points) in worth.items():
             penalty = _penalty(assignment, student, seconds, score, points)

@@ -4,7 +4,6 @@ import math
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from attnlab_grader.classroom.intake.times import find_zone
 from attnlab_grader.storage import read_json, write_json
@@ -18,10 +17,15 @@ class Policy:
     percent_a_day: float | None = None  # with None, nbgrader's own late plug-in decides
     grace_minutes: float = 0
     timing: bool = True
-    # By student: `until` in UTC, and `reason`.
-    extensions: dict[str, dict[str, str]] = field(default_factory=dict)
-    # By student and cell: `points`, `reason`, a digest of the `answer`, any hand mark `before`.
-    overrides: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    # The version of the checker that marked the class, and how often all has been checked anew.
+    checker: str = ""
+    round: int = 1
+    column: str = ""  # Canvas's number for the assignment, where its title does not tell
+    forgotten: list[str] = field(default_factory=list)  # submissions, by id
+    # The next three are by a student's token.
+    extensions: dict[str, dict[str, str]] = field(default_factory=dict)  # `until`, and `reason`
+    chosen: dict[str, str] = field(default_factory=dict)  # the submission that counts
+    excused: dict[str, bool] = field(default_factory=dict)  # whatever Canvas's export has said
     # By exercise and family: the reason.
     dropped: dict[str, dict[str, str]] = field(default_factory=dict)
 

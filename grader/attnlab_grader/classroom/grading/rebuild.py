@@ -59,11 +59,16 @@ def _answered(raw: dict[str, Any], cell: Cell, sheet: Sheet, answers: Answers) -
 
 
 def rebuilt(
-    sheet: Sheet, answers: Answers, marks: Sequence[Mark], key: Mapping[tuple[str, str], str]
+    sheet: Sheet,
+    answers: Answers,
+    marks: Sequence[Mark],
+    key: Mapping[tuple[str, str], str],
+    notes: Sequence[str],
 ) -> dict[str, Any]:
     """Each written answer is followed by its rubric, which generate_feedback leaves out."""
     outputs = {mark.cell: _outputs(mark) for mark in marks if mark.sheet == sheet.name}
-    cells = []
+    told = as_html(WrittenAnswer("\n".join(f"• {note}" for note in notes)))
+    cells = [_added("markdown", f"**About this mark**\n\n{told}", "notes")] if notes else []
     for raw, cell in zip(sheet.notebook["cells"], sheet.cells, strict=True):
         if cell.grade_id in outputs:
             raw = {**raw, "outputs": outputs[cell.grade_id]}

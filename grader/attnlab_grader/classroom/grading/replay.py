@@ -5,17 +5,16 @@ from pathlib import Path
 
 from attnlab.errors import AttnlabError
 from attnlab.files import atomic_write
-from attnlab_grader.classroom.grading.records import find_student
 from attnlab_grader.classroom.grading.run import Grading
+from attnlab_grader.classroom.grading.students import find_student
 from attnlab_grader.classroom.intake.answers import KernelAnswer
 from attnlab_grader.classroom.jobs.supervisor import run_job
 
 
 def replay(grading: Grading, wanted: str, exercise: str | None, save: Path | None) -> Iterator[str]:
     """With no exercise named, each one that lost points."""
-    student = find_student(grading.students(), wanted)
-    record = grading.records.read(student.key)
-    jobs = [job for job in grading.scheme.jobs(record.submission) if job.exercise] if record else []
+    student = find_student(grading.students, wanted)
+    jobs = [job for job in grading.jobs([student]) if job.exercise]
     if not jobs or exercise not in (None, *(job.exercise for job in jobs)):
         answered = ", ".join(job.exercise for job in jobs) or "none"
         raise AttnlabError(f"There is no such answer from {wanted}. They answered: {answered}.")
@@ -33,6 +32,8 @@ def replay(grading: Grading, wanted: str, exercise: str | None, save: Path | Non
         if stored := grading.results.find(job):
             is_same = stored.score() == result.score()
             yield "That is the score on record." if is_same else f"On record: {stored.score():g}."
+            if not is_same and job.checker != grading.results.checker:
+                yield f"That is from attnlab {grading.results.checker}, and this is {job.checker}."
         if save:
             suffix = grading.scheme.exercises[job.exercise].backend.suffix
             path = save / f"{student.key}-{job.exercise}{suffix}"

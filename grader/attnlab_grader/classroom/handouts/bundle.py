@@ -6,7 +6,7 @@ from pathlib import Path
 from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.grading.course import Course
 from attnlab_grader.classroom.handouts.archive import File, packages, write_zip
-from attnlab_grader.classroom.handouts.leaks import refuse_leak
+from attnlab_grader.classroom.handouts.leaks import refuse_leaks_in
 from attnlab_grader.places import CONFIG, WALKTHROUGHS, material_root, visible_files
 
 _AS_THEY_ARE = (
@@ -38,7 +38,7 @@ def _teaching_material(course: Course, walkthroughs: Collection[str]) -> Iterato
         for name, path in visible_files(folder):
             data = path.read_bytes()
             if home != "course" or not name.startswith(f"{WALKTHROUGHS}/"):
-                refuse_leak(path, data.decode(errors="replace"), course.exercises.values())
+                refuse_leaks_in(path, data, course.exercises.values())
             elif path.stem not in walkthroughs:
                 continue
             is_lesson = home == "course" and path.suffix == ".ipynb"

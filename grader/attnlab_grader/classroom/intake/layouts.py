@@ -4,64 +4,57 @@ import contextlib
 import math
 import re
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Literal
 
 from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.intake.files import (
+    FILES,
     Entry,
     file_entry,
     folder_entries,
     is_clutter,
     zip_entries,
 )
+from attnlab_grader.classroom.intake.lms_names import (
+    Fit,
+    Knows,
+    LmsName,
+    Sender,
+    canvas_name,
+    moodle_name,
+)
+from attnlab_grader.classroom.intake.submission import printable
 from attnlab_grader.classroom.intake.times import parse_time
 
 CLASS_FILES = 500_000
 CLASS_BYTES = 32 * 2**30
 
-Layout = Literal["canvas", "moodle", "folder"]
-
-# Ids have no leading 0. Long ones are tried first, so that the 2 of a team_2 is not taken for one.
-_CANVAS = [
-    re.compile(
-        rf"(?i)(?P<name>\S*?)(?P<late>[_-]late)?_(?P<id>[1-9]\d{digits})_"
-        r"(?:(?P<upload>[1-9]\d*)_(?P<file>.+)|(?:text|link)\.html)"
-    )
-    for digits in ("{2,}", "*")
-]
-_LOOSE_FILE = re.compile(r"(?i)(?P<id>[^.].*?)\.(ipynb|zip|tar|tar\.gz|tgz)")
-_CANVAS_ANONYMOUS = re.compile(
-    r"(?i)(?P<late>late_)?(?P<name>anon)_(?P<id>(?!\d+_\d+_)[a-z0-9]+)_"
-    r"(?:(?P<upload>\d+)_(?P<file>.+)|(?:text|link)\.html)"
-)
-_MOODLE = re.compile(
-    r"(?P<name>.*?)(?:_(?P<id>\d+))?_assignsubmission_(?:file|onlinetext|[a-z]+)_?(?P<file>.*)"
-)
+_LOOSE_FILE = re.compile(r"(?i)(?P<id>[^.].*?)\.(?P<kind>ipynb|zip|tar|tar\.gz|tgz)")
 _EXCHANGE = re.compile(r"(?P<id>.+)\+(?P<assignment>[^+]+)\+(?P<time>\d{4}-[^+]+)(\+.*)?")
+_SECTION = re.compile(r"(?i)(^|[\W_])(section|sec|class|cohort|tutorial|seminar)([\W\d_]|[a-z]?$)")
+
+Entries = Callable[[], Iterable[Entry]]
 
 
-@dataclass(frozen=True)
-class Sender:
-    layout: Layout
-    id: str
-    name: str = field(default="", compare=False)
-    # What the LMS takes as the name of a file of feedback for them.
-    reply_to: str = field(default="", compare=False)
+class UnclearError(AttnlabError):
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(printable(f"Nothing was stored: {problem}. {advice}"))
 
 
 @dataclass
 class Handed:
     sender: Sender
-    parts: list[Callable[[], Iterable[Entry]]] = field(default_factory=list)
+    parts: list[Entries] = field(default_factory=list)
     time: datetime | None = None
     marked_late: bool = False
+    upload: int = 0
+    saved: float = 0  # when the newest of its files was, by the zip or the disk
+    place: str = ""  # the section's folder
 
     def entries(self) -> Iterator[Entry]:
         return chain.from_iterable(part() for part in self.parts)
@@ -72,7 +65,7 @@ class _Item:
     """A file or a folder at the top of what was downloaded."""
 
     name: str
-    entries: Callable[[], Iterable[Entry]]  # named from inside a folder
+    entries: Entries  # named from inside a folder
     children: Callable[[], list["_Item"]] | None  # None for a file
 
 
@@ -82,7 +75,7 @@ def _on_disk(folder: Path) -> list[_Item]:
             return _Item(path.name, partial(folder_entries, path), partial(_on_disk, path))
         return _Item(path.name, lambda: [file_entry(path, path.name)], None)
 
-    with contextlib.suppress(PermissionError):
+    with contextlib.suppress(PermissionError, FileNotFoundError):
         return [item(path) for path in sorted(folder.iterdir()) if not is_clutter(path.name)]
     return []
 
@@ -119,40 +112,18 @@ def _timestamp(item: _Item) -> datetime | None:
     return None
 
 
-def _from_lms(item: _Item) -> Handed | None:
-    matches = (pattern.fullmatch(item.name) for pattern in (_CANVAS_ANONYMOUS, *_CANVAS))
-    found = None if item.children else next(filter(None, matches), None)
-    # The end of a name is the student's own choice, and may look like the other LMS's.
-    if found and "_assignsubmission_" not in found["name"]:
-        part = partial(_renamed, item, found["file"] or item.name, int(found["upload"] or 0))
-        sender = Sender("canvas", found["id"], found["name"], item.name if found["upload"] else "")
-        return Handed(sender, [part], marked_late=bool(found["late"]))
-    if found := _MOODLE.fullmatch(item.name):
-        reply_to = f"Participant_{found['id']}_assignsubmission_file_feedback.html"
-        sender = Sender("moodle", found["id"] or found["name"], found["name"], reply_to)
-        return Handed(sender, [partial(_renamed, item, found["file"], 0)])
-    return None
+def _saved(item: _Item) -> float:
+    return max((entry.age[1] for entry in islice(item.entries(), FILES)), default=0)
 
 
-def _from_folder(item: _Item, assignment: str, assignments: Iterable[str]) -> Handed | None:
-    """None for the exchange's copy of another assignment."""
-    assert item.children
-    if found := _EXCHANGE.fullmatch(item.name):
-        handed = Handed(Sender("folder", found["id"]), [item.entries], _utc(found["time"]))
-        return handed if found["assignment"] == assignment else None
-    children = {child.name: child for child in item.children()}
-    # In nbgrader's submitted/, a student's folder holds a folder for each assignment, and no more.
-    if children and all(child.children and name in assignments for name, child in children.items()):
-        if assignment not in children:
-            return Handed(Sender("folder", item.name))
-        item = replace(children[assignment], name=item.name)
-    return Handed(Sender("folder", item.name), [item.entries], _timestamp(item))
+def _whole(student: str, item: _Item, time: datetime | None = None) -> Handed:
+    return Handed(Sender("folder", student), [item.entries], time, saved=_saved(item))
 
 
 def from_submitted(student: str, folder: Path) -> Handed:
     """One student's folder for one assignment, under nbgrader's submitted/."""
     item = _Item(student, partial(folder_entries, folder), partial(_on_disk, folder))
-    return Handed(Sender("folder", student), [item.entries], _timestamp(item))
+    return _whole(student, item, _timestamp(item))
 
 
 def _holds_work(item: _Item) -> bool:
@@ -160,89 +131,133 @@ def _holds_work(item: _Item) -> bool:
     return not item.name.startswith(".") and any(map(_LOOSE_FILE.fullmatch, names))
 
 
-def _unwrapped(items: list[_Item], assignments: Iterable[str], is_zip: bool) -> list[_Item]:
-    """Looks inside a download that was unpacked, or zipped, into a folder of its own."""
-    folders = [item for item in items if item.children]
-    folders = [item for item in folders if item.name == "inbound"] or folders
-    if len(folders) != 1 or any(map(_from_lms, items)) or not folders[0].children:
-        return items
-    inner = folders[0].children()
-    senders = {handed.sender for handed in map(_from_lms, inner) if handed}
-    # One student's own file, such as flash_2027_3_14.ipynb, can look like Canvas's.
-    may_be_own_file = not is_zip and [sender.layout for sender in senders] == ["canvas"]
-    is_a_class = bool(senders) and not may_be_own_file
-    is_a_class |= folders[0].name in ("inbound", "submitted", "submissions")
-    is_a_class |= any(item.name == "inbound" for item in inner)
-    if is_zip and not is_a_class:  # zipping a class's folder puts it all under one name
-        with_work = [item for item in inner if _holds_work(item)]
-        is_a_workspace = any(item.name in (*assignments, "assignments") for item in inner)
-        is_a_class = (
-            len(with_work) > 1 and all(i.children for i in with_work) and not is_a_workspace
-        )
-    return _unwrapped(inner, assignments, False) if is_a_class else items
-
-
-def _told_apart(found: list[Handed]) -> None:
-    """One Canvas id under two names was no id, but a number that ends both names."""
-    names = defaultdict[Sender, set[str]](set)
-    for handed in found:
-        names[handed.sender].add(handed.sender.name)
-    for handed in found:
-        sender = handed.sender
-        if sender.layout == "canvas" and len(names[sender]) > 1:
-            handed.sender = replace(sender, id=f"{sender.name}_{sender.id}")
-
-
 def _merged(found: list[Handed]) -> list[Handed]:
-    by_sender: dict[Sender, Handed] = {}
+    """One student's files are one submission, unless each has its own time."""
+    merged: dict[tuple[Sender, datetime | None], Handed] = {}
     for handed in found:
-        earlier = by_sender.setdefault(handed.sender, handed)
-        if handed.time and earlier.time:
-            if handed.time > earlier.time:  # as `nbgrader collect` does
-                by_sender[handed.sender] = handed
-        elif earlier is not handed:
-            earlier.parts += handed.parts
-            if handed.sender.reply_to.endswith(".ipynb"):
-                earlier.sender = handed.sender
-    return list(by_sender.values())
+        sender, first = handed.sender, merged.setdefault((handed.sender, handed.time), handed)
+        if first.sender.name != sender.name:
+            problem = f"{first.sender.name} and {sender.name} both have the number {sender.id}"
+            raise UnclearError(problem, "Give the LMS's roster, or a folder for each student.")
+        if first.place != handed.place and sender.layout == "folder":
+            problem = f"{sender.id} is both in {first.place or '.'} and in {handed.place or '.'}"
+            raise UnclearError(problem, "Rename one, or if they are one student, grade each apart.")
+        if first is not handed:
+            first.parts += handed.parts
+            first.upload, first.saved = (
+                max(first.upload, handed.upload),
+                max(first.saved, handed.saved),
+            )
+            first.sender = sender if sender.reply_to.endswith(".ipynb") else first.sender
+    return list(merged.values())
 
 
-def _group(
-    items: list[_Item], assignment: str, assignments: Iterable[str]
-) -> tuple[list[Handed], list[str]]:
-    found, strays = list[Handed | None](), []
-    for item in items:
-        loose = _LOOSE_FILE.fullmatch(item.name)
-        if handed := _from_lms(item):
-            found.append(handed)
-        elif item.children and not item.name.startswith("."):
-            found.append(_from_folder(item, assignment, assignments))
-        elif loose and not loose["id"].startswith(assignment):
-            found.append(Handed(Sender("folder", loose["id"]), [item.entries]))
-        else:
-            strays.append(item.name)
-    _told_apart(present := list(filter(None, found)))
-    return _merged(present), strays
+@dataclass(frozen=True)
+class _Sorter:
+    assignment: str
+    assignments: Collection[str]
+    knows: Knows
+
+    def _lms_name(self, item: _Item) -> LmsName | None:
+        as_canvas = None if item.children else canvas_name(item.name, self.knows)
+        return as_canvas or moodle_name(item.name)
+
+    def _fit(self, item: _Item) -> Fit:
+        if named := self._lms_name(item):
+            return self.knows(named.sender)
+        loose = None if item.children else _LOOSE_FILE.fullmatch(item.name)
+        return self.knows(Sender("folder", loose["id"] if loose else item.name))
+
+    def _has_students_folders(self, folder: _Item) -> bool:
+        """By its shape alone."""
+        inner = folder.children() if folder.children else []
+        with_work = list(filter(_holds_work, inner))
+        is_a_workspace = any(item.name in (*self.assignments, "assignments") for item in inner)
+        return len(with_work) > 1 and all(i.children for i in with_work) and not is_a_workspace
+
+    def _holds_a_class(self, folder: _Item, by_shape: bool, in_zip: bool) -> bool:
+        """Whether it is a section's folder or a whole download's, and not one student's."""
+        assert folder.children
+        inner = folder.children()
+        senders = {named.sender for named in map(self._lms_name, inner) if named}
+        is_moodles = any(sender.layout == "moodle" for sender in senders)
+        listed = [i for i in inner if self._fit(i) == Fit.WHOLE and _holds_work(i)]
+        if self._fit(folder) and len(listed) < 2:
+            return False
+        # One student's own file, such as flash_2027_3_14.ipynb, can look like Canvas's.
+        if is_moodles or len({sender.name for sender in senders}) > (not in_zip) or by_shape:
+            return True
+        if folder.name in ("inbound", "submitted", "submissions") or _SECTION.search(folder.name):
+            return True
+        if len(listed) == 1 and not senders:
+            problem = f"{folder.name} is not in the roster, and {listed[0].name}, inside it, is"
+            raise UnclearError(problem, "Rename the folder, or move that out of it.")
+        return bool(listed) or any(item.name == "inbound" for item in inner)
+
+    def _from_folder(self, item: _Item) -> Handed:
+        assert item.children
+        children = {child.name: child for child in item.children()}
+        # In nbgrader's submitted/, a student's folder holds one for each assignment, and no more.
+        if children and all(
+            c.children and name in self.assignments for name, c in children.items()
+        ):
+            if self.assignment not in children:
+                return Handed(Sender("folder", item.name))
+            item = replace(children[self.assignment], name=item.name)
+        return _whole(item.name, item, _timestamp(item))
+
+    def _from_lms(self, item: _Item, named: LmsName) -> Handed:
+        if named.rival:
+            problem = f"{item.name} may be from user {named.sender.id}, or from {named.rival.id}"
+            raise UnclearError(problem, "Give Canvas's gradebook export with --roster.")
+        part = partial(_renamed, item, named.file, named.upload)
+        return Handed(named.sender, [part], None, named.is_late, named.upload, _saved(item))
+
+    def sort(self, items: list[_Item], place: str, is_zip: bool) -> Iterator[Handed | _Item]:
+        """An item that belongs to nobody is passed on as it is. `is_zip` is for a zip's top."""
+        items = [item for item in items if item.name == "inbound" and item.children] or items
+        folders = [item for item in items if item.children and not item.name.startswith(".")]
+        # Zipping a class's folder puts it all under one name.
+        by_shape = len(folders) > (not is_zip) and all(map(self._has_students_folders, folders))
+        in_zip = is_zip and len(folders) == 1
+        for item in items:
+            loose = _LOOSE_FILE.fullmatch(item.name)
+            if named := self._lms_name(item):
+                yield replace(self._from_lms(item, named), place=place)
+            elif item.children and (found := _EXCHANGE.fullmatch(item.name)):
+                if found["assignment"] == self.assignment:
+                    yield _whole(found["id"], item, _utc(found["time"]))
+            elif item.children and not item.name.startswith("."):
+                if self._holds_a_class(item, by_shape, in_zip):
+                    yield from self.sort(item.children(), f"{place}{item.name}/", False)
+                else:
+                    yield replace(self._from_folder(item), place=place)
+            elif loose and loose["kind"] != "ipynb" and _SECTION.search(loose["id"]):
+                problem = f"{place}{item.name} seems to hold a whole section"
+                raise UnclearError(problem, "Unpack it, or grade it by itself.")
+            elif loose and not loose["id"].startswith(self.assignment):
+                yield replace(_whole(loose["id"], item), place=place)
+            else:
+                yield replace(item, name=f"{place}{item.name}")
 
 
 @contextlib.contextmanager
 def open_class(
-    path: Path, assignment: str, assignments: Iterable[str]
-) -> Iterator[tuple[list[Handed], list[str]]]:
-    """Each student's files, and the names of any that belong to nobody."""
+    path: Path, assignment: str, assignments: Collection[str], knows: Knows = lambda _: Fit.NONE
+) -> Iterator[tuple[list[Handed], dict[str, Entries]]]:
+    """Each student's files, and by their names any that belong to nobody."""
     with contextlib.ExitStack() as stack:
         if path.is_dir():
             items = _on_disk(path)
         else:
             items = _in_zip(zip_entries(stack.enter_context(_class_zip(path))))
-        items = _unwrapped(items, assignments, not path.is_dir())
-        handed, strays = _group(items, assignment, assignments)
-        if not handed:
+        found = list(_Sorter(assignment, assignments, knows).sort(items, "", not path.is_dir()))
+        if not (handed := _merged([one for one in found if isinstance(one, Handed)])):
             raise AttnlabError(
                 f"{path} holds no submission of {assignment}. Give the zip that Canvas or Moodle "
                 "made, nbgrader's submitted folder, or a folder with a folder for each student."
             )
-        yield handed, strays
+        yield handed, {item.name: item.entries for item in found if isinstance(item, _Item)}
 
 
 def _class_zip(path: Path) -> zipfile.ZipFile:

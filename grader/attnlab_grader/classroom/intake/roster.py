@@ -1,182 +1,149 @@
-"""The class list, as a spreadsheet, Canvas's gradebook or Moodle's worksheet saves it."""
+"""A class list, as a spreadsheet, Canvas's gradebook or Moodle's worksheet saves it."""
 
-import contextlib
-import csv
-import io
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from attnlab.errors import AttnlabError
-from attnlab_grader.classroom.intake.layouts import Sender
+from attnlab_grader.classroom.intake import worksheet
+from attnlab_grader.classroom.intake.people import Person, squeezed
+from attnlab_grader.classroom.intake.spreadsheet import Rows, read_tables
 
-ROSTER_BYTES = 16 * 2**20
 _TITLE_ROWS = 30
 
 # Headers, without case, spaces or punctuation. The first that a row has filled is its id.
 _IDS = (
     *("studentid", "studentnumber", "studentno", "sisuserid", "idnumber", "id", "userid"),
-    *("username", "sisloginid", "login", "canvasid", "identifier", "email", "emailaddress"),
+    *("username", "sisloginid", "loginid", "login", "canvasid", "canvasuserid", "identifier"),
+    *("email", "emailaddress"),
 )
 _NAMES = ("name", "fullname", "studentname", "student")
 _FIRST_NAMES = ("firstname", "givenname")
 _LAST_NAMES = ("lastname", "surname", "familyname")
 _TIMES = ("submitted", "submittedat", "lastmodifiedsubmission")
+_GROUPS = ("group", "groupname", "team")
 # Rows of a Canvas export that are not people.
 _CANVAS_EXTRAS = re.compile(r"Points Possible|Muted|Manual Posting.*|Student, Test|Test Student")
+_CANVAS_ASSIGNMENT = re.compile(r".+ \(\d+\)")
 
 
 @dataclass(frozen=True)
-class Person:
-    id: str
-    name: str = ""
-    email: str = ""
-    other_ids: Sequence[str] = ()
-    canvas_id: str = ""
-    moodle_id: str = ""  # the participant's number, which differs from one assignment to the next
+class Listing:
+    """What a roster says of one person in one assignment."""
+
+    id: str  # empty where Moodle hides who they are
+    participant: str = ""  # Moodle's number
+    group: str = ""
     submitted: str = ""  # a time, as the file gives it
 
 
-def _squeezed(text: str) -> str:
-    """Letters and digits alone, as Canvas leaves a name."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+@dataclass(frozen=True)
+class Column:
+    """An assignment in Canvas's gradebook."""
+
+    title: str
+    points: float | None
+    excused: Sequence[str] = ()  # Canvas's ids
 
 
-def _text(path: Path, warn: Callable[[str], object]) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(ROSTER_BYTES + 1)
-    except OSError as error:
-        raise AttnlabError(f"Cannot read {path}: {error.strerror}. Check its name.") from error
-    if len(data) <= ROSTER_BYTES and not data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        with contextlib.suppress(UnicodeError):
-            return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        # A few names are little to guess from, so the commonest encoding gets the first try.
-        if guess := from_bytes(data, cp_isolation=["cp1252"]).best() or from_bytes(data).best():
-            advice = "If names look wrong, save it as CSV UTF-8."
-            warn(f"{path} is not UTF-8, and was read as {guess.encoding}. {advice}")
-            return str(guess)
-    raise AttnlabError(f"{path} is not a CSV file of at most 16 MiB. Save it as CSV UTF-8.")
-
-
-def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error:
-        return []
+@dataclass
+class ClassList:
+    people: list[Person] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)  # one for each of them
+    columns: list[Column] = field(default_factory=list)
+    moodle: worksheet.Worksheet | None = None
 
 
 def _likeness_to_a_header(row: list[str]) -> tuple[bool, int, int]:
-    titles = set(map(_squeezed, row))
+    titles = set(map(squeezed, row))
     known = titles & {*_IDS, *_NAMES, *_FIRST_NAMES, *_LAST_NAMES}
     return bool(titles & {*_IDS, "student"}), len(known) + bool(titles & {*_IDS}), len(row)
 
 
-def _table(path: Path, text: str) -> list[tuple[int, dict[str, str]]]:
-    tables = (_rows(text, separator) for separator in ",;\t|")
+def _table(tables: list[Rows]) -> tuple[list[str], Rows]:
     starts = [rows[start:] for rows in tables for start in range(min(len(rows), _TITLE_ROWS))]
     (_, header), *rows = max(
         starts, key=lambda rows: _likeness_to_a_header(rows[0][1]), default=[(0, list[str]())]
     )
-    if not _likeness_to_a_header(header)[0]:
-        raise AttnlabError(f'{path} has no column of ids. Head one "id", "username" or "email".')
-    titles = [_squeezed(title) for title in header]
-    rows = [(line, row) for line, row in rows if any(row) and row != header]
-    return [(line, dict(zip(titles, row, strict=False))) for line, row in rows]
+    return header, [(line, row) for line, row in rows if any(row) and row != header]
 
 
-def _person(row: dict[str, str]) -> Person:
-    def first(titles: Sequence[str]) -> str:
-        return next((row[title] for title in titles if row.get(title)), "")
+def _first(row: dict[str, str], titles: Sequence[str]) -> str:
+    return next((row[title] for title in titles if row.get(title)), "")
 
+
+def _person(row: dict[str, str], participant: str) -> Person:
+    titles = [t for t in _IDS if row.get(t) and not (participant and t == "identifier")]
     # A spreadsheet keeps leading zeros by writing ="007" or '007.
-    ids = [re.sub(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", row[t]) for t in _IDS if row.get(t)]
-    participant = re.fullmatch(r"\D*(\d+)", row.get("identifier", ""))
-    is_worksheet = bool(participant) and "grade" in row
-    if participant and is_worksheet:
-        ids = [id for id in ids if id != participant[0]] or [participant[1]]
+    ids = [re.sub(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", row[title]) for title in titles]
     if not any(title in row for title in _IDS):
         ids = [row.get("student", "")]
+    is_canvas = {"section", "sisloginid"} <= row.keys() or {"section", "student"} <= row.keys()
     return Person(
-        id=ids[0] if ids else "",
-        name=first(_NAMES) or f"{first(_FIRST_NAMES)} {first(_LAST_NAMES)}".strip(),
-        email=first(("email", "emailaddress")),
+        id=ids[0] if ids else participant,
+        name=_first(row, _NAMES)
+        or f"{_first(row, _FIRST_NAMES)} {_first(row, _LAST_NAMES)}".strip(),
+        email=_first(row, ("email", "emailaddress")),
         other_ids=ids[1:],
-        canvas_id=row.get("canvasid") or (row.get("id", "") if "section" in row else ""),
-        moodle_id=participant[1] if participant and is_worksheet else "",
-        submitted=first(_TIMES).strip("-"),
+        canvas_id=_first(row, ("canvasid", "canvasuserid", *["id"] * is_canvas)),
+        section=_first(row, ("section", "sections")),
+        is_numbered=not ids,
     )
 
 
-def read_roster(path: Path, warn: Callable[[str], object] = print) -> list[Person]:
-    people: dict[str, Person] = {}
-    for line, row in _table(path, _text(path, warn)):
-        person = _person(row)
+def _columns(header: list[str], rows: list[tuple[Person, dict[str, str]]]) -> list[Column]:
+    possible = next((row for _, row in rows if "Points Possible" in row.values()), {})
+    columns = []
+    for title in filter(_CANVAS_ASSIGNMENT.fullmatch, header):
+        points = re.fullmatch(r"(\d+)(?:[.,](\d\d?))?", possible.get(key := squeezed(title), ""))
+        excused = [p.canvas_id for p, row in rows if row.get(key, "").upper() in ("EX", "EXCUSED")]
+        columns.append(
+            Column(title, float(f"{points[1]}.{points[2] or 0}") if points else None, excused)
+        )
+    return columns
+
+
+def _problem(person: Person, earlier: Person | None) -> str:
+    if not person.id:
+        return f"{person.name} has no id. Give one, or remove the row"
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", person.id, re.IGNORECASE):
+        return f"a spreadsheet has rounded an id to {person.id}. Format that column as text"
+    if earlier and earlier.name != person.name:
+        return f"{earlier.name} and {person.name} both have the id {person.id}. Correct one of them"
+    return ""
+
+
+def read_roster(path: Path, warn: Callable[[str], object] = print) -> ClassList:
+    header, rows = _table(read_tables(path, warn))
+    try:
+        of_moodle = worksheet.english_titles(header, [row for _, row in rows])
+    except AttnlabError as error:
+        raise AttnlabError(f"{path} cannot be used: {error}.") from None
+    if not (of_moodle or _likeness_to_a_header(header)[0]):
+        raise AttnlabError(f'{path} has no column of ids. Head one "id", "username" or "email".')
+    titles = of_moodle or [squeezed(title) for title in header]
+    found, people, everything = ClassList(), dict[str, Person](), []
+    for line, cells in rows:
+        row = dict(zip(titles, cells, strict=False))
+        number = worksheet.PARTICIPANT.fullmatch(row.get("identifier", "")) if of_moodle else None
+        person = _person(row, participant := number[2] if number else "")
+        everything.append((person, row))
         if _CANVAS_EXTRAS.fullmatch(person.name) or not (person.id or person.name):
             continue
-        if not person.id:
-            problem = f"{person.name} has no id. Give one, or remove the row"
+        if problem := _problem(person, people.get(person.id)):
             raise AttnlabError(f"{path}, line {line}: {problem}.")
-        if re.fullmatch(r"\d[.,]\d+E\+\d+", person.id):
-            problem = f"a spreadsheet has rounded an id to {person.id}. Format that column as text"
-            raise AttnlabError(f"{path}, line {line}: {problem}.")
-        if people.setdefault(person.id, person).name != person.name:
-            both = f"{people[person.id].name} and {person.name} both have the id {person.id}"
-            raise AttnlabError(f"{path}, line {line}: {both}. Correct one of them.")
+        if people.setdefault(person.id, person) is person:
+            time = worksheet.plain_time(_first(row, _TIMES).strip("-"))
+            found.listings.append(Listing(person.id, participant, _first(row, _GROUPS), time))
     if not people:
         raise AttnlabError(f"{path} has a header, and no students below it. Check the file.")
-    return list(people.values())
-
-
-class Roster:
-    """Matches a sender only where exactly one person fits."""
-
-    def __init__(self, people: Sequence[Person]) -> None:
-        self.people = people
-        self._index: dict[tuple[str, str], dict[str, Person]] = defaultdict(dict)
-        for person in people:
-            keys = [("canvas", person.canvas_id), ("moodle", person.moodle_id), ("own", person.id)]
-            for id in (person.id, *person.other_ids):
-                keys += [("id", id.casefold()), ("number", id.lstrip("0"))]
-            words = person.name.replace(",", " ").split()
-            for cut in range(len(words)):  # either name may come first
-                keys.append(("name", _squeezed("".join(words[cut:] + words[:cut]))))
-            for key in keys:
-                self._index[key][person.id] = person
-
-    def identify(self, senders: Collection[Sender]) -> dict[Sender, Person]:
-        """Two of an LMS's users are two people, so where both fit one person neither is taken."""
-        found = {sender: person for sender in senders if (person := self._find(sender))}
-        claims = Counter((sender.layout, person.id) for sender, person in found.items())
-        return {
-            sender: person
-            for sender, person in found.items()
-            if claims[sender.layout, person.id] == 1 or sender.layout == "folder"
-        }
-
-    def _find(self, sender: Sender) -> Person | None:
-        by_name = ("name", _squeezed(sender.name or sender.id))
-        by_id = [
-            ("own", sender.id),
-            ("id", sender.id.casefold()),
-            ("number", sender.id.lstrip("0")),
-        ]
-        keys = {
-            "folder": [*by_id, by_name],
-            # An LMS's own numbers may equal another student's id by chance, so names come first.
-            "canvas": [("canvas", sender.id), by_name, *by_id],
-            "moodle": [("moodle", sender.id), by_name],
-        }[sender.layout]
-        for key in keys:
-            if key[1] and len(fitting := self._index.get(key, {})) == 1:
-                (person,) = fitting.values()
-                known_as = {"canvas": person.canvas_id, "moodle": person.moodle_id}
-                if known_as.get(sender.layout, "") in ("", sender.id):
-                    return person
-        return None
+    # What several rows hold, such as "n/a", identifies nobody.
+    uses = Counter(id for person in people.values() for id in set(person.other_ids))
+    for person in people.values():
+        other_ids = [id for id in person.other_ids if uses[id] == 1]
+        found.people.append(replace(person, other_ids=other_ids, roster=path.name))
+    found.columns = _columns(header, everything)
+    found.moodle = worksheet.describe(header, titles, everything[0][1]) if of_moodle else None
+    return found

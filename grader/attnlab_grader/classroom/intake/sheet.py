@@ -19,6 +19,7 @@ Place = tuple[str, str]  # a notebook's name and a cell's grade id
 class Sheet:
     name: str
     notebook: dict[str, Any]  # as it was released
+    release: int = 0  # counted from 1
 
     @classmethod
     def read(cls, path: Path) -> "Sheet":

@@ -15,6 +15,7 @@ from attnlab_grader.classroom.intake.answers import (
     find_answers,
     gist,
 )
+from attnlab_grader.classroom.intake.editions import as_handed_out
 from attnlab_grader.classroom.intake.files import Entry, NotebookFinder, Problems
 from attnlab_grader.classroom.intake.sheet import Sheet
 from attnlab_grader.classroom.intake.written import WrittenAnswer
@@ -23,6 +24,10 @@ State = Literal["answered", "blank", "missing", "unreadable", "wrong-notebook", 
 
 _SHOWN = 3
 _NOTES = 12
+_OF_A_COPY = re.compile(
+    r"(?i)\.ipynb_checkpoints/|[ _-]*"
+    r"(\(\d+\)|copy\d*|v\d+|checkpoint|final|old|draft|backup)/?|-\d\b"
+)
 _NOTE_CHARACTERS = 400
 
 
@@ -31,6 +36,8 @@ class Submission:
     state: State
     notes: list[str] = field(default_factory=list)
     answers: dict[str, Answers] = field(default_factory=dict)  # by the released notebook's name
+    release: int = 0  # the one that the notebook came from, if that is known
+    rivals: int = 0  # notebooks with different answers, under names that are not copies' names
 
     def on(self, sheet: Sheet) -> Answers:
         return self.answers.get(sheet.name, Answers())
@@ -44,7 +51,7 @@ class Submission:
             )
             for sheet, a in fields["answers"].items()
         }
-        return cls(fields["state"], fields["notes"], answers)
+        return cls(fields["state"], fields["notes"], answers, fields.get("release", 0))
 
 
 def _rank(candidate: tuple[Entry, Answers]) -> tuple[object, ...]:
@@ -84,6 +91,15 @@ def _merged(candidates: list[tuple[Entry, Answers]], notes: list[str]) -> Answer
     return merged
 
 
+def _rivals(sheet: str, candidates: list[tuple[Entry, Answers]]) -> int:
+    by_name = {
+        _OF_A_COPY.sub("", entry.name.replace(sheet, "")): repr([answers.kernels, answers.written])
+        for entry, answers in candidates
+        if len(answers)
+    }
+    return len(set(by_name.values()))
+
+
 def _some(texts: Sequence[str], separator: str = "; ") -> str:
     more = f"{separator}and {len(texts) - _SHOWN:,} more" if len(texts) > _SHOWN else ""
     return separator.join(texts[:_SHOWN]) + more
@@ -104,10 +120,11 @@ def _without_answers(problems: Problems, has_blank: bool, others: list[str]) -> 
 
 
 def read_submission(entries: Iterable[Entry], sheets: Sequence[Sheet]) -> Submission:
+    """`sheets` are those of every release, the newest first."""
     finder = NotebookFinder()
     problems = finder.problems
     candidates: dict[str, list[tuple[Entry, Answers]]] = {sheet.name: [] for sheet in sheets}
-    others = []
+    others, releases = [], dict[str, int]()
     for entry, raw_cells in finder.find(entries):
         if len(raw_cells) > CELLS:
             problems.too_large.append(f"{entry.name} has more than {CELLS:,} cells")
@@ -115,9 +132,11 @@ def read_submission(entries: Iterable[Entry], sheets: Sequence[Sheet]) -> Submis
         cells = [Cell.of(raw) for raw in raw_cells]
         title = cells[0].text[:80].partition("\n")[0] if cells else ""
         others.append(f"{entry.name} ({title[2:]})" if title.startswith("# ") else entry.name)
-        for sheet in sheets:
+        for name in candidates:
+            sheet = as_handed_out(cells, [sheet for sheet in sheets if sheet.name == name])
             if (found := find_answers(cells, sheet)) is not None:
-                candidates[sheet.name].append((entry, found))
+                candidates[name].append((entry, found))
+                releases[entry.name] = sheet.release * found.is_the_release
     notes: list[str] = []
     answers = {name: _merged(found, notes) for name, found in candidates.items()}
     if len(notes) > _NOTES:
@@ -128,7 +147,9 @@ def read_submission(entries: Iterable[Entry], sheets: Sequence[Sheet]) -> Submis
         notes = [reason]
     elif passed_over := problems.too_large + problems.unreadable:
         notes.append(f"passed over: {_some(passed_over)}")
-    return Submission(state, [printable(note)[:_NOTE_CHARACTERS] for note in notes], answers)
+    notes = [printable(note)[:_NOTE_CHARACTERS] for note in notes]
+    rivals = max(_rivals(name, found) for name, found in candidates.items())
+    return Submission(state, notes, answers, max(releases.values(), default=0), rivals)
 
 
 def printable(text: str) -> str:

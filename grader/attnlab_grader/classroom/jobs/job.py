@@ -34,6 +34,12 @@ class Job:
     def key(self) -> str:
         return digest(asdict(self))
 
+    @functools.cached_property
+    def answer_id(self) -> str:
+        """Of the answer and its data, whatever checks it and whichever checks count."""
+        cells = [asdict(cell) for cell in self.answer]
+        return digest([self.seed, self.exercise, cells, self.script, self.files])
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Job":
         return cls(**{**fields, "answer": [Code(**cell) for cell in fields["answer"]]})
@@ -49,6 +55,7 @@ class Result:
     items: Sequence[Mapping[str, Any]] = ()  # name, score, max_score, state, timed, cause, sentence
     shape: str = ""  # for comparing answers
     compiler: str = ""
+    is_from_newer_checker: bool = False  # than the one that marked the class
 
     def score(self, *, only_timed: bool = False) -> float:
         return float(sum(item["score"] for item in self.items if item["timed"] or not only_timed))

@@ -29,6 +29,11 @@ class Mark:
     timed: float
     result: Result
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its cell is worth other points than the checker counts."""
+        return self.points != sum(item["max_score"] for item in self.result.items)
+
 
 @dataclass(frozen=True)
 class Scheme:

@@ -9,8 +9,9 @@ import os
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import psutil
 
@@ -139,11 +140,13 @@ def run_job(job: Job, hidden: Sequence[str] = (), limits: OuterLimits = OUTER_LI
     """An error is tried once more, since a process may have been killed from outside."""
     if why := unavailable_reason(job.sandbox, job.checker):
         return Result("error", why)
+    deadline = time.monotonic() + limits.seconds
     for _ in range(2):
         try:
             result = _run_once(job, hidden, limits)
         except (ToolchainError, OSError) as error:
             result = Result("error", str(error))
-        if result.status != "error":
+        limits = replace(limits, seconds=deadline - time.monotonic())
+        if result.status != "error" or limits.seconds < 1:
             break
     return result

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from attnlab_grader.checking.version import checker_version
 from attnlab_grader.classroom.grading.course import Assignment
 from attnlab_grader.classroom.grading.outcome import Outcome
 from attnlab_grader.classroom.jobs.scheme import Mark
@@ -33,7 +32,8 @@ class _Tally:
     def __init__(self) -> None:
         self.ran = 0
         self.states: dict[str, Counter[str]] = defaultdict(Counter)
-        self.causes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.causes: dict[str, list[str]] = defaultdict(list)
+        self.sentences: dict[str, str] = {}
         self.shapes: dict[str, str] = {}
 
     def add(self, student: str, mark: Mark) -> None:
@@ -41,9 +41,10 @@ class _Tally:
         self.ran += bool(result.items)
         for item in result.items:
             self.states[item["name"]][item["state"]] += 1
-        causes = {(item["cause"], item["sentence"]) for item in result.items if item["cause"]}
+        causes = {item["cause"]: item["sentence"] for item in result.items if item["cause"]}
         if not result.items and result.status not in ("not-started", "error"):
-            causes = {(result.status, _NEVER_CALLED[result.status])}
+            causes = {result.status: _NEVER_CALLED[result.status]}
+        self.sentences = causes | self.sentences
         for cause in causes:
             self.causes[cause].append(student)
         if result.shape:
@@ -51,12 +52,18 @@ class _Tally:
 
 
 class ClassReport:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+    def __init__(self, assignment: Assignment, checker: str) -> None:
+        self._assignment, self._checker = assignment, checker
+        self._counted: set[str] = set()
         self._tallies = {name: _Tally() for name in assignment.exercises}
         self._compilers: set[str] = set()
 
     def add(self, outcome: Outcome) -> None:
+        """A group's work counts once, and is no copy of itself."""
+        if work := outcome.student.work:
+            if work.id in self._counted:
+                return
+            self._counted.add(work.id)
         for mark in outcome.marks:
             if mark.exercise:
                 self._tallies[mark.exercise].add(outcome.student.person.id, mark)
@@ -74,7 +81,8 @@ class ClassReport:
             "checks": [(part, tally.states[part.name]) for part in exercise.parts],
             "dropped": self._assignment.policy.dropped.get(exercise.name, {}),
             "causes": [
-                (*cause, len(ids), ids[:_EXAMPLES]) for cause, ids in causes[:_CAUSES_SHOWN]
+                (cause, tally.sentences[cause], len(ids), ids[:_EXAMPLES])
+                for cause, ids in causes[:_CAUSES_SHOWN]
             ],
             "is_compared": len(key) >= similarity.SHORTEST,
             "like_the_key": like_the_key,
@@ -82,7 +90,11 @@ class ClassReport:
         }
 
     def page(self, rows: Sequence[Row], sandbox: str) -> str:
-        scores = [row["score"] for row in rows if row["status"] in ("graded", "pending")]
+        scores = [
+            row["score"]
+            for row in rows
+            if row["status"] in ("graded", "pending") and row["score"] is not None
+        ]
         metadata = self._assignment.sheets[0].notebook["metadata"]
         return render(
             "class_report.html",
@@ -96,7 +108,7 @@ class ClassReport:
             sections=list(map(self._section, self._assignment.exercises.values())),
             near=similarity.NEAR,
             released_by=metadata.get("attnlab", {}).get("version", "not recorded"),
-            graded_by=checker_version(),
+            graded_by=self._checker,
             compilers=sorted(filter(None, self._compilers)),
             sandbox=sandbox,
         )

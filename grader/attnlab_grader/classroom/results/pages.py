@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import mistune
 import nbformat
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from nbformat.v4 import new_code_cell, new_notebook, new_output
@@ -19,6 +20,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["points"] = lambda number: f"{round(number, 2):g}"
+_TEMPLATES.filters["markdown"] = mistune.create_markdown(escape=True, hard_wrap=True)
 
 
 def render(template: str, **values: Any) -> str:
@@ -26,8 +28,6 @@ def render(template: str, **values: Any) -> str:
 
 
 def feedback_page(assignment: Assignment, outcome: Outcome) -> str:
-    marks = {(mark.sheet, mark.cell): mark for mark in outcome.marks}
-    comments = outcome.grades.comments if outcome.grades else {}
     parts = []
     for sheet in assignment.sheets:
         answers = outcome.submission.on(sheet)
@@ -39,16 +39,15 @@ def feedback_page(assignment: Assignment, outcome: Outcome) -> str:
             parts.append(
                 {
                     "name": _title(cell, above),
-                    "grade": outcome.grade(place),
-                    "points": outcome.points[place],
-                    "mark": marks.get(place),
+                    "grade": outcome.grades[place],
+                    "mark": outcome.tests.get(place),
                     "dropped": assignment.policy.dropped.get(cell.grades, {}),
                     "kernel": answers.kernels.get(cell.grades),
                     "written": answers.written.get(cell.grade_id),
-                    "comment": comments.get((sheet.name, answer_cell.grade_id), ""),
+                    "comment": outcome.comments.get((sheet.name, answer_cell.grade_id)),
                 }
             )
-    time = assignment.policy.show(outcome.time) if outcome.time else ""
+    time = assignment.policy.show(outcome.late.time) if outcome.late.time else ""
     return render("feedback.html", title=assignment.name, outcome=outcome, parts=parts, time=time)
 
 

@@ -2,49 +2,58 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-from attnlab_grader.classroom.grading.lateness import NO_TIME
-from attnlab_grader.classroom.grading.outcome import REPLACED
+from attnlab_grader.classroom.grading import flags
+from attnlab_grader.classroom.grading.progress import LISTED, some
 from attnlab_grader.classroom.intake.submission import printable
+from attnlab_grader.classroom.results.publish import Published
 from attnlab_grader.classroom.results.tables import Row
 
-_LISTED = 15
-# Words in a row's reason, and what to say of the students who have them.
+# Words in a row's reason, what to say of the students who have them, and what can be done.
 _WORTH_A_LOOK = {
-    "not in the roster": "Not in the roster (attnlab forget removes a row)",
-    "was graded": "Several different answers, or a folder of several students",
-    REPLACED: "Answers from an earlier run were replaced",
-    NO_TIME: "No time of handing in, so on time (--roster can give the times)",
-    "needs marking again": "Marked by hand before a change, so pending again",
+    flags.NOT_LISTED: (
+        "Not in the roster",
+        "attnlab choose gives it to a student; forget removes it",
+    ),
+    flags.NO_MARK: ("No work found, and no mark, as 0 may be wrong", "marks.csv says why"),
+    flags.MAY_BE_EXCUSED: ("Perhaps excused, so not in canvas.csv", "--column settles it"),
+    "was graded": ("Several different answers in one submission", "marks.csv says which counts"),
+    flags.RESUBMITTED: ("Resubmitted, in the order of the files' dates", "see attnlab submissions"),
+    flags.LACKS_ANSWERS: ("Fewer answers than they had before", "see attnlab submissions"),
+    flags.NOTHING_LATER: ("A later upload has no answers", "the earlier work stands"),
+    flags.PASSED_OVER: ("A newer submission than the one you chose", "see attnlab submissions"),
+    flags.ADDED_SINCE: ("Their copy lacks a question that was added", "it counts as 0"),
+    flags.NO_TIME: ("No time of handing in, so on time", "--roster can give the times"),
+    flags.STALE: ("Marked by hand before a change, so pending again", "mark it in formgrader"),
+    flags.HELD_DOWN: ("Set below what the checker now gives", "see override --undo"),
+    flags.NEWER_CHECKER: ("Pending, as a newer checker took points", "settle each, or use --force"),
 }
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return printable(", ".join(names[:_LISTED])) + more
 
 
 def _students(rows: Sequence[Row]) -> Iterator[str]:
     counts = ", ".join(f"{n} {s}" for s, n in Counter(r["status"] for r in rows).most_common())
     yield f"{len(rows)} student{'s' * (len(rows) > 1)}: {counts}."
-    odd = [row for row in rows if row["status"] not in ("graded", "pending", "missing")]
-    for row in odd[:_LISTED]:
+    odd = [row for row in rows if row["status"] not in ("graded", "pending", "missing", "excused")]
+    for row in odd[:LISTED]:
         yield printable(f"  {row['student']}: {row['status']}: {row['reason']}")[:200]
-    if len(odd) > _LISTED:
-        yield f"  and {len(odd) - _LISTED} more, in marks.csv"
-    for words, heading in _WORTH_A_LOOK.items():
+    if len(odd) > LISTED:
+        yield f"  and {len(odd) - LISTED} more, in marks.csv"
+    for words, (heading, advice) in _WORTH_A_LOOK.items():
         if students := [row["student"] for row in rows if words in row["reason"]]:
-            yield f"{heading}: {some(students)}"
+            yield f"{heading} ({advice}): {some(students)}"
 
 
-def summary(assignment: str, rows: Sequence[Row], files: Mapping[Path, str]) -> str:
-    lines = [*_students(rows), ""]
-    lines += [f"{os.path.relpath(path):34} {purpose}" for path, purpose in files.items()]
-    statuses, again = {row["status"] for row in rows}, f"attnlab grade {assignment}"
+def summary(assignment: str, done: Published) -> str:
+    lines = [*_students(done.rows), ""]
+    lines += [f"{os.path.relpath(path):34} {purpose}" for path, purpose in done.files.items()]
+    statuses, again = {row["status"] for row in done.rows}, f"attnlab grade {assignment}"
+    remarks = [*done.remarks]
     if "pending" in statuses:
-        lines += ["", f"Scores are provisional. Mark what is pending in formgrader, then: {again}"]
+        remarks.append(
+            f"Pending scores are provisional, and not in the LMS's table. "
+            f"Mark them in formgrader, then: {again}"
+        )
     if "error" in statuses:
-        lines += ["", f"Some answers could not be checked, and have no score. Try again: {again}"]
-    return "\n".join(lines)
+        remarks.append(f"Some answers could not be checked, and have no score. Try again: {again}")
+    return "\n".join([*lines, *(f"\n{remark}" for remark in remarks)])

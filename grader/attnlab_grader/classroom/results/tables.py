@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnlab_grader.classroom.grading.outcome import Outcome
+from attnlab_grader.classroom.grading.students import Student
+from attnlab_grader.classroom.intake.roster import Column
+from attnlab_grader.classroom.intake.worksheet import Worksheet
+
+EXCUSED = "EX"
 
 
 def _cell(value: Any) -> str:
@@ -26,24 +31,28 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
 @dataclass(frozen=True)
 class Row:
     columns: dict[str, Any]
-    key: str
-    canvas_id: str
-    moodle_id: str
+    student: Student
+    final: float | None
+    is_adjusted: bool
 
     def __getitem__(self, column: str) -> Any:
         return self.columns[column]
 
+    def out_of(self, maximum: float | None) -> float | None:
+        """Neither LMS scales what it imports."""
+        if self.final is None or not (maximum and self["max_score"]):
+            return self.final
+        return float(self.final * maximum / self["max_score"])
+
 
 def row_of(outcome: Outcome) -> Row:
-    student = outcome.student
-    person, sender = student.person, student.sender
-    tests = {(mark.sheet, mark.cell): mark for mark in outcome.marks}
-    timed = sum(mark.timed for place, mark in tests.items() if outcome.grade(place).by_hand is None)
-    autograded = sum(outcome.grade(place).score for place in tests)
+    student, tests, grades = outcome.student, outcome.tests, outcome.grades
+    timed = sum(mark.timed for place, mark in tests.items() if grades[place].by_hand is None)
+    autograded = sum(grades[place].score for place in tests)
     columns = {
-        "student": person.id,
-        "name": person.name,
-        "email": person.email,
+        "student": student.person.id,
+        "name": student.person.name,
+        "email": student.person.email,
         "score": outcome.score,
         "max_score": outcome.max_score,
         "status": outcome.status,
@@ -53,49 +62,79 @@ def row_of(outcome: Outcome) -> Row:
         "written": outcome.earned - autograded,
         "pending": len(outcome.pending) - len(outcome.errors),
         "late_penalty": outcome.penalty,
-        "submitted": outcome.time.isoformat(timespec="seconds") if outcome.time else "",
+        "submitted": outcome.late.time.isoformat(timespec="seconds") if outcome.late.time else "",
+        "gradebook_id": student.key,
     }
-    columns["gradebook_id"] = student.key
-    for place in outcome.points:
+    for place, grade in grades.items():
         name = tests[place].exercise or place[1] if place in tests else place[1]
-        grade = outcome.grade(place)
         name = "/".join(place) if name in columns else name
-        columns[name] = "pending" if grade.is_pending and grade.by_hand is None else grade.score
-    # Canvas cannot import the marks of an anonymous download.
-    is_numbered = sender and sender.id.isdigit() and sender.name != "anon"
-    ids = {sender.layout: sender.id} if sender and is_numbered else {}
-    canvas_id = person.canvas_id or ids.get("canvas", "")
-    moodle_id = person.moodle_id or ids.get("moodle", "")
-    return Row(columns, student.key, canvas_id, moodle_id)
+        is_unmarked = grade.automatic is None and grade.by_hand is None
+        columns[name] = "pending" if is_unmarked else grade.score
+    return Row(columns, student, outcome.final, outcome.is_adjusted)
 
 
 def full_table(rows: Sequence[Row]) -> str:
     return as_csv([list(rows[0].columns), *(list(row.columns.values()) for row in rows)])
 
 
-def _with_a_score(rows: Sequence[Row]) -> list[Row]:
-    """An empty cell would clear a mark in the LMS, so a row without a score is left out."""
-    return [row for row in rows if row["score"] is not None]
-
-
-def canvas_table(rows: Sequence[Row], title: str) -> str:
-    lines: list[list[Any]] = [
-        ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", title],
-        ["    Points Possible", "", "", "", "", rows[0]["max_score"]],
+def canvas_identity(student: Student) -> list[str] | None:
+    """The cells that begin a row. None for work that Canvas keeps anonymous."""
+    person = student.person
+    numbers = [
+        s.id
+        for s in student.senders
+        if s.layout == "canvas" and not s.is_anonymous and not student.listing
     ]
-    for row in _with_a_score(rows):
-        # Without Canvas's own number, the id is offered as either of the other two.
-        id = "" if row.canvas_id else row["student"]
-        lines.append([row["name"] or row["student"], row.canvas_id, id, id, "", row["score"]])
-    return as_csv(lines)
+    numbers += [
+        s.id
+        for s in student.senders
+        if s.layout == "canvas" and not s.is_anonymous and s not in student.teams
+    ]
+    if not (number := person.canvas_id or next(iter(numbers), "")) and any(
+        s.is_anonymous for s in student.senders
+    ):
+        return None
+    # Without Canvas's own number, the id is offered as either of the other two.
+    id = "" if number else person.id
+    return [person.name or person.id, number, id, id, ""]
 
 
-def moodle_table(rows: Sequence[Row]) -> str:
-    """An assignment's offline grading worksheet."""
-    header = ["Identifier", "Full name", "Grade", "Maximum grade", "Last modified (grade)"]
-    lines = (
-        [f"Participant {row.moodle_id}", row["name"], row["score"], row["max_score"], ""]
-        for row in _with_a_score(rows)
-        if row.moodle_id.isdigit()
+def canvas_csv(title: str, points: float, marks: Iterable[tuple[list[str] | None, Any]]) -> str:
+    """An empty cell would clear a mark or an excusal, so a student without a mark has no row."""
+    head: list[list[Any]] = [
+        ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", title],
+        ["    Points Possible", "", "", "", "", points],
+    ]
+    return as_csv([*head, *([*who, mark] for who, mark in marks if who and mark is not None)])
+
+
+def canvas_table(rows: Sequence[Row], assignment: str, column: Column | None) -> str:
+    title, points = (column.title, column.points) if column else (assignment, None)
+    marks = (
+        (
+            canvas_identity(row.student),
+            EXCUSED if row["status"] == "excused" else row.out_of(points),
+        )
+        for row in rows
     )
-    return as_csv([header, *lines])
+    return canvas_csv(title, points or rows[0]["max_score"], marks)
+
+
+def moodle_table(rows: Sequence[Row], worksheet: Worksheet) -> str:
+    """In the worksheet's own language, since Moodle finds its columns by their titles."""
+    names = ("identifier", "fullname", "grade", "maximumgrade", "lastmodifiedgrade")
+    titles = {"fullname": "Full name", "maximumgrade": "Maximum grade", **worksheet.titles}
+    lines = (
+        [
+            f"{worksheet.prefix}{listing.participant}",
+            row["name"],
+            mark,
+            worksheet.maximum or row["max_score"],
+            "",
+        ]
+        for row in rows
+        if (listing := row.student.listing)
+        and listing.participant
+        and (mark := row.out_of(worksheet.maximum)) is not None
+    )
+    return as_csv([[titles[name] for name in names], *lines])

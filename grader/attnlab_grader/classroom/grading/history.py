@@ -1,0 +1,122 @@
+"""One student's submissions in order, whatever the order in which the downloads were given."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cmp_to_key
+
+from attnlab.errors import AttnlabError
+from attnlab_grader.classroom.grading.downloads import Receipt
+from attnlab_grader.classroom.intake.times import parse_time
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A submission, with every download that had it."""
+
+    receipts: list[Receipt]
+    listed: str = ""  # the roster's time that belongs to it
+    is_order_known: bool = True  # against the attempt before
+
+    @property
+    def first(self) -> Receipt:
+        return self.receipts[0]
+
+    @property
+    def id(self) -> str:
+        return self.first.id
+
+    @property
+    def stamped(self) -> str:
+        """The same answers, handed in again, keep their first time."""
+        return next((receipt.time for receipt in self.receipts if receipt.time), "")
+
+    @property
+    def when(self) -> str:
+        return self.listed or self.stamped
+
+    @property
+    def is_answered(self) -> bool:
+        return self.first.state == "answered"
+
+
+def _clock(text: str, zone: str) -> datetime | None:
+    with contextlib.suppress(AttnlabError):
+        return parse_time(text, zone or "UTC") if text else None
+    return None
+
+
+def attempts(receipts: Iterable[Receipt], zone: str) -> list[Attempt]:
+    """The oldest first."""
+    receipts = sorted(receipts, key=lambda r: (r.downloaded, r.saved or 0, r.id, r.listed, r.taken))
+    clock = {text: _clock(text, zone) for r in receipts for text in (r.listed, r.time)}
+
+    def evidence(r: Receipt) -> tuple[object, ...]:
+        """The strongest first."""
+        return r.upload or None, clock[r.listed or r.time], r.saved, r.downloaded, r.taken
+
+    def compare(a: Receipt, b: Receipt, start: int = 0) -> int:
+        for ours, theirs in zip(evidence(a)[start:], evidence(b)[start:], strict=True):
+            if ours is not None and theirs is not None and ours != theirs:
+                return -1 if ours < theirs else 1  # type: ignore[operator]
+        return 0
+
+    def has_gone_back(receipt: Receipt, same: list[Attempt]) -> bool:
+        """To an earlier answer. A new date does not say so: copying an old file gives it one."""
+        if all(r.id != receipt.id for a in same for r in a.receipts) and (
+            receipt.upload or receipt.time
+        ):
+            return True
+        newest = [r.saved for r in found[-1].receipts if r.saved is not None]
+        if receipt.sender.layout == "moodle" and newest and (receipt.saved or 0) > max(newest):
+            return True  # Moodle dates the files in its zip, and copying that changes none
+        is_own = all(r.listed != receipt.listed or r.id == receipt.id for r in receipts)
+        is_newer = compare(found[-1].first, receipt, 2) < 0
+        return bool(receipt.listed) and receipt.is_paired and is_own and is_newer
+
+    found: list[Attempt] = []
+    for receipt in sorted(receipts, key=cmp_to_key(compare)):
+        same = [a for a in found if any(r.answers == receipt.answers for r in a.receipts)]
+        if same and (same[-1] is found[-1] or not has_gone_back(receipt, same)):
+            same[-1].receipts.append(receipt)
+        else:
+            before = evidence(found[-1].first)[:2] if found else (0, 0)
+            pairs = zip(before, evidence(receipt)[:2], strict=True)
+            is_known = any(a is not None and b is not None and a != b for a, b in pairs)
+            found.append(Attempt([receipt], is_order_known=is_known or not found))
+    _share_out_times(found, clock)
+    return found
+
+
+def _share_out_times(found: Sequence[Attempt], clock: dict[str, datetime | None]) -> None:
+    """A roster may be older or newer than the download that it is given with.
+
+    So each of its times goes to one attempt only: the first that has it, unless it was given by
+    itself and a later one has it too. Where one download has two, the later is the next attempt's.
+    """
+    last, spare = None, list[tuple[datetime, str]]()
+    for n, attempt in enumerate(found):
+        later = {r.listed for a in found[n + 1 :] for r in a.receipts if r.is_paired}
+        claims = [
+            r for r in attempt.receipts if r.listed and (r.is_paired or r.listed not in later)
+        ]
+        times = [(t, r.listed, (r.upload, r.saved)) for r in claims if (t := clock[r.listed])]
+        own = sorted(
+            (each for each in times if not last or each[0] > last), key=lambda each: each[0]
+        )
+        if taken := [each[:2] for each in own[:1]] or ([] if attempt.stamped else spare[-1:]):
+            ((last, attempt.listed),) = taken
+        else:  # one that cannot be read, which the row then reports
+            attempt.listed = min((r.listed for r in claims if not clock[r.listed]), default="")
+        spare = [
+            (time, text)
+            for time, text, download in own
+            if any(other[0] < time and other[2] == download for other in own)
+        ]
+
+
+def counted(found: Sequence[Attempt]) -> Attempt | None:
+    """The newest that has any answer."""
+    handed = [attempt for attempt in found if attempt.first.state != "missing"] or found
+    return next((a for a in reversed(handed) if a.is_answered), handed[-1] if handed else None)

@@ -1,0 +1,97 @@
+"""What the rosters have said: of the course's people, and of each assignment."""
+
+import contextlib
+import fcntl
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from attnlab_grader.classroom.intake.people import Person, Roster
+from attnlab_grader.classroom.intake.roster import ClassList, Column, Listing
+from attnlab_grader.classroom.intake.worksheet import Worksheet
+from attnlab_grader.storage import read_json, write_json
+
+
+@dataclass
+class Listings:
+    """One assignment's."""
+
+    rows: list[Listing] = field(default_factory=list)
+    moodle: Worksheet | None = None
+
+    @classmethod
+    def read(cls, state: Path) -> "Listings":
+        stored = read_json(state / "listings.json") or {"rows": [], "moodle": None}
+        rows = [Listing(**row) for row in stored["rows"]]
+        return cls(rows, stored["moodle"] and Worksheet(**stored["moodle"]))
+
+    def write(self, state: Path) -> None:
+        write_json(state / "listings.json", asdict(self))
+
+    def update(self, rows: list[Listing]) -> None:
+        """A roster that lacks a column leaves what an earlier one had in it."""
+        by_number = {row.participant: row for row in self.rows if row.participant}
+        by_id = {row.id: row for row in self.rows if row.id}
+        replaced, newer = set(), []
+        for row in rows:
+            olds = [old for old in (by_number.get(row.participant), by_id.get(row.id)) if old]
+            for old in olds:
+                row = replace(old, **{name: value for name, value in vars(row).items() if value})
+            replaced.update(olds)
+            newer.append(row)
+        self.rows = [*(row for row in self.rows if row not in replaced), *newer]
+
+
+@dataclass
+class Roll:
+    """The course's."""
+
+    roster: Roster = field(default_factory=Roster)
+    columns: dict[str, Column] = field(default_factory=dict)  # by Canvas's number for each
+
+    @classmethod
+    def read(cls, grading: Path) -> "Roll":
+        stored = read_json(grading / "roster.json") or {"people": [], "columns": {}}
+        columns = {number: Column(**column) for number, column in stored["columns"].items()}
+        return cls(Roster(Person(**person) for person in stored["people"]), columns)
+
+    def write(self, grading: Path) -> None:
+        people = list(map(asdict, self.roster.people.values()))
+        columns = {number: asdict(column) for number, column in self.columns.items()}
+        write_json(grading / "roster.json", {"people": people, "columns": columns})
+
+    def add(
+        self, given: ClassList, listings: Listings, tell: Callable[[str], object]
+    ) -> list[Listing]:
+        """Returns its listings, under the course's ids. Nothing is written."""
+        known = {
+            row.participant: self.roster.get(row.id) for row in listings.rows if row.participant
+        }
+        ids, new = {}, []
+        for person, row in zip(given.people, given.listings, strict=True):
+            if person.is_numbered and (before := known.get(row.participant)):
+                ids[person.id] = before.id
+            elif person.name or not person.is_numbered:
+                new.append(person)
+        numbers = {row.participant for row in given.listings} - {""}
+        others = {p.id for number, p in known.items() if p and numbers and number not in numbers}
+        ids |= zip(
+            (p.id for p in new), self.roster.add(new, tell, {*others, *ids.values()}), strict=True
+        )
+        rows = [replace(row, id=ids.get(row.id, "")) for row in given.listings]
+        listings.update(rows)
+        listings.moodle = given.moodle or listings.moodle
+        for column in given.columns:
+            # An older export lacks a newer excusal, so none is ever lifted by one.
+            old = self.columns.get(number := column.title.rpartition("(")[2][:-1], column)
+            self.columns[number] = replace(column, excused=sorted({*old.excused, *column.excused}))
+        return rows
+
+
+@contextlib.contextmanager
+def roll_locked(grading: Path) -> Iterator[None]:
+    """Commands on different assignments share the roster, so they take turns."""
+    grading.mkdir(mode=0o700, exist_ok=True)
+    with (grading / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
