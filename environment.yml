@@ -11,7 +11,7 @@ dependencies:
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - nbgrader>=0.9.5,<0.9.7
-  - charset-normalizer
+  - beautifulsoup4>=4.13
   - openpyxl
   - psutil
   - rapidfuzz

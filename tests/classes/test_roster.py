@@ -54,6 +54,11 @@ def test_a_few_accents_are_not_taken_for_another_script(encoding, tmp_path, caps
     assert ("not UTF-8" in capsys.readouterr().out) == (encoding != "utf-8")
 
 
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    (person,) = read(tmp_path, "id,name\n1,Élève Vébé-Saçrîvä\n").people
+    assert person.name == "Élève Vébé-Saçrîvä"
+
+
 def test_an_lms_s_own_export(tmp_path):
     (person,) = read(tmp_path, CANVAS).people
     assert (person.id, person.canvas_id, person.name) == ("007", "4711", "One, Student")
@@ -70,6 +75,7 @@ def test_an_lms_s_own_export(tmp_path):
         ("id,name\n1,Student One\n,Student Two\n", "line 3: Student Two has no id"),
         ("id,name\n1,Student One\n1,Student Two\n", "line 3: .* both have the id 1"),
         ("id,name\n2.02701E+11,Student One\n", "rounded"),
+        ("Vollständiger Name,ID\nSchüler Eins,Teilnehmer/in31\n", "worksheet in German"),
         (b"PK\3\4 a workbook", "Save it as CSV"),
     ],
 )

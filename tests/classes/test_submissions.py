@@ -107,6 +107,7 @@ def test_a_late_penalty_outlasts_its_roster(attnlab):
         (["1.zip 1.csv", "2.zip", "1.csv"], ""),
         (["1.zip", "1.csv", "2.zip"], ""),
         (["1.zip", "2.csv", "2.zip 2.csv"], "2027-03-15T08:05:00+00:00"),
+        (["2.zip 2.csv", "1.zip 2.csv"], "2027-03-15T08:05:00+00:00"),
         (["1.zip 1.csv", "2.csv", "2.zip"], "2027-03-15T08:05:00+00:00"),
         *(
             (runs, "2027-03-15T08:05:00+00:00")
@@ -121,6 +122,17 @@ def test_a_resubmission_has_its_own_time_or_none(runs, time, attnlab):
         worksheet({1: when}, f"{n}.csv")
     for run in runs:
         attnlab("grade", A, *(f"--roster={w}" if "csv" in w else w for w in run.split()))
+    assert (marks(KERNEL), marks("submitted")) == ({"student01": "20"}, {"student01": time})
+
+
+@pytest.mark.parametrize("order", ["12", "21"])
+@pytest.mark.parametrize("year, time", [(2027, ""), (2028, "2028-03-15T08:05:00+00:00")])
+def test_the_dates_of_two_downloads_say_whose_one_worksheets_time_is(year, time, order, attnlab):
+    attnlab(*DUE)
+    roster = worksheet({1: f"15 March {year}, 9:05 AM"})
+    for n in order:
+        files = {from_moodle(1): work("gqa" * (n == "1"))}
+        attnlab("grade", A, download(f"{n}.zip", files, 2027 + int(n)), "--roster", roster)
     assert (marks(KERNEL), marks("submitted")) == ({"student01": "20"}, {"student01": time})
 
 

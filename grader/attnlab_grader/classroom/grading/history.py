@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cmp_to_key
 
 from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.grading.downloads import Receipt
-from attnlab_grader.classroom.intake.times import parse_time
+from attnlab_grader.classroom.intake.times import find_zone, parse_time
 
 
 @dataclass(eq=False)
@@ -85,22 +85,36 @@ def attempts(receipts: Iterable[Receipt], zone: str) -> list[Attempt]:
             pairs = zip(before, evidence(receipt)[:2], strict=True)
             is_known = any(a is not None and b is not None and a != b for a, b in pairs)
             found.append(Attempt([receipt], is_order_known=is_known or not found))
-    _share_out_times(found, clock)
+    _share_out_times(found, clock, zone)
     return found
 
 
-def _share_out_times(found: Sequence[Attempt], clock: dict[str, datetime | None]) -> None:
+def _owner(found: Sequence[Attempt], text: str, time: datetime | None, zone: str) -> Attempt:
+    """Of those that were given a time, the first whose download is not older than that time.
+
+    Where the dates do not tell, it stays with the one that was first given it with its download.
+    """
+    claims = [(a, r) for a in found for r in a.receipts if r.listed == text]
+    if time and len({attempt for attempt, _ in claims}) > 1:
+        on_the_wall = time.astimezone(find_zone(zone or "UTC")).replace(tzinfo=UTC).timestamp()
+        for attempt, receipt in claims:
+            if receipt.saved is not None and receipt.saved >= on_the_wall:
+                return attempt
+    return min(claims, key=lambda claim: (not claim[1].is_paired, claim[1].taken))[0]
+
+
+def _share_out_times(
+    found: Sequence[Attempt], clock: dict[str, datetime | None], zone: str
+) -> None:
     """A roster may be older or newer than the download that it is given with.
 
-    So each of its times goes to one attempt only: the first that has it, unless it was given by
-    itself and a later one has it too. Where one download has two, the later is the next attempt's.
+    So each of its times goes to one attempt only. Where one download has been given two, the later
+    is the next attempt's.
     """
     last, spare = None, list[tuple[datetime, str]]()
-    for n, attempt in enumerate(found):
-        later = {r.listed for a in found[n + 1 :] for r in a.receipts if r.is_paired}
-        claims = [
-            r for r in attempt.receipts if r.listed and (r.is_paired or r.listed not in later)
-        ]
+    for attempt in found:
+        listed = (r for r in attempt.receipts if r.listed)
+        claims = [r for r in listed if _owner(found, r.listed, clock[r.listed], zone) is attempt]
         times = [(t, r.listed, (r.upload, r.saved)) for r in claims if (t := clock[r.listed])]
         own = sorted(
             (each for each in times if not last or each[0] > last), key=lambda each: each[0]

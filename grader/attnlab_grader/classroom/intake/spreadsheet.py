@@ -7,13 +7,11 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from attnlab.errors import AttnlabError
 
 FILE_BYTES = 16 * 2**20
-# What spreadsheets save in. A few names are too little to choose among every encoding.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "cp932"]
 
 Rows = list[tuple[int, list[str]]]  # each with its line
 
@@ -65,10 +63,8 @@ def read_tables(path: Path, warn: Callable[[str], object]) -> list[Rows]:
         raise AttnlabError(f"{path} is over the limit of 16 MiB. Save only the class list.")
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         return _worksheets(path, data)
-    text = from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise AttnlabError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
-    if not text.encoding.startswith("utf"):
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    if not (text.original_encoding or "utf").startswith("utf"):
         advice = "If names look wrong, save it as CSV UTF-8."
-        warn(f"{path} is not UTF-8, and was read as {text.encoding}. {advice}")
-    return [_split(str(text), separator) for separator in ",;\t|"]
+        warn(f"{path} is not UTF-8, and was read as {text.original_encoding}. {advice}")
+    return [_split(text.unicode_markup or "", separator) for separator in ",;\t|"]

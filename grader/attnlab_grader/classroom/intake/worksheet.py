@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,11 +70,17 @@ def english_titles(header: list[str], rows: Sequence[list[str]]) -> list[str] | 
     titles = list(map(squeezed, header))
     if {"identifier", "grade"} <= set(titles):
         return titles
-    if rows and (ordered := _by_order(header, rows)):
+    language = next(filter(None, map(_LANGUAGES.get, titles)), "")
+    if (
+        rows
+        and (not language or "".join(titles[1:2]) in _LANGUAGES)
+        and (ordered := _by_order(header, rows))
+    ):
         return ordered
-    language = _LANGUAGES.get("".join(titles[1:2]))
-    if language and rows and rows[0][0].startswith(("Teilnehmer", "Participant")):
-        problem = f"it is a Moodle worksheet in {language}, with a scale or with columns missing"
+    if language and rows and any(re.match(r"(Teilnehmer|Participant)\D*\d", c) for c in rows[0]):
+        problem = (
+            f"it is a Moodle worksheet in {language}, with a scale, or with its columns changed"
+        )
         raise AttnlabError(f"{problem}. Give it as Moodle made it, or download it in English")
     return None
 
@@ -104,6 +111,8 @@ def _months() -> dict[str, int]:
 def plain_time(text: str) -> str:
     """From "Montag, 15. März 2027, 09:05". Any other text is left as it is."""
     form = r"\D*(\d\d?)\.? (?:de |d’|d')?(\w+),? (?:de )?(\d{4})\D*(\d\d?)[:.h] ?(\d\d)"
-    if (found := re.fullmatch(form, text)) and (month := _months().get(found[2].casefold())):
+    if (found := re.fullmatch(form, unicodedata.normalize("NFC", text))) and (
+        month := _months().get(found[2].casefold())
+    ):
         return f"{found[3]}-{month:02}-{found[1]:0>2} {found[4]:0>2}:{found[5]}"
     return text
