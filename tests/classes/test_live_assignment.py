@@ -215,3 +215,12 @@ def test_work_that_has_been_collected_and_not_taken_in_is_still_autograded(cours
     attnlab("grade", A)
     assert "Second" in page("student01")
     assert table(STATE / "marks.csv")["student01"]["submitted"] == "2027-03-14T11:00:00+00:00"
+
+
+@pytest.mark.usefixtures("graded")
+def test_a_mark_given_straight_after_a_release_is_out_of_the_new_points(attnlab):
+    set_points("answer-decode", 8)
+    attnlab("release", A)
+    mark("s01", 3)
+    attnlab("grade", A)
+    assert marks("answer-decode")["s01"] == "3"

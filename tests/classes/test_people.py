@@ -1,5 +1,6 @@
 """Whose work is whose: groups, sections, excusals and the course's one roster."""
 
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -216,7 +217,7 @@ def test_work_under_an_unknown_name_is_given_to_its_student(attnlab):
 def test_a_second_sections_roster_adds_to_the_first(attnlab):
     first, second = canvas_export(1, 2), canvas_export(3, 4, name="b.csv", section="B")
     attnlab("grade", A, download("a.zip", {from_canvas(1, 901): work()}), "--roster", first)
-    attnlab("grade", A, "--roster", second)
+    attnlab("grade", A, "--roster", second, "--roster", first)
     assert for_canvas() == {"1001": "20", "1002": "0"}
     attnlab("grade", A, download("b.zip", {from_canvas(3, 903): work()}))
     assert for_canvas() == {"1001": "20", "1002": "0", "1003": "20", "1004": "0"}
@@ -313,3 +314,117 @@ def test_a_course_with_brackets_in_its_path(course, attnlab, monkeypatch):
         status, said = run_nbgrader(*command, cwd=moved, env={})
         assert status == 0, said
     assert "Mine" in (moved / "feedback" / "student01" / A / f"{A}.html").read_text()
+
+
+def test_a_second_members_mark_and_comment_are_theirs_alone(attnlab):
+    roster = worksheet(dict.fromkeys((1, 2, 3), (ON_TIME, "Team A")))
+    files = {"Team A_5_assignsubmission_file/a.ipynb": work(decode="Ours")}
+    attnlab("grade", A, download("all.zip", files), "--roster", roster)
+    mark("student03", 2)
+    attnlab("grade", A)
+    mark("student01", 0, "You did not help")
+    attnlab("grade", A)
+    assert marks() == {"student01": "20", "student02": "22", "student03": "22"}
+    (text,) = returned().values()
+    assert "22 of 24" in text and "did not help" not in text
+
+
+@pytest.mark.parametrize("lms", ["canvas", "old moodle"])
+def test_a_groups_marks_are_shared_whichever_member_the_file_is_under(lms, attnlab):
+    groups = "name,canvas id,group\nStudent 01,1001,Reds\nStudent 02,1002,Reds"
+    roster = (
+        saved("g.csv", groups)
+        if lms == "canvas"
+        else worksheet(dict.fromkeys((1, 2), (ON_TIME, "Reds")))
+    )
+    for n, mask in enumerate(("First", "Second"), 1):
+        names = (
+            [f"reds_100{n}_90{n}_a.ipynb"]
+            if lms == "canvas"
+            else [f"Reds-{from_moodle(m)}" for m in (1, 2)]
+        )
+        files = dict.fromkeys(names, work(decode="Ours", mask=mask))
+        attnlab("grade", A, download("all.zip", files, 2020 + n), "--roster", roster)
+        first = next(iter(marks()))
+        if n == 1:
+            mark(first, 2, "Kept")
+        mark(first, n, cell="answer-mask")
+    attnlab("grade", A)
+    assert (set(marks().values()), set(marks("status").values())) == ({"24"}, {"graded"})
+    assert len(returned()) == 2 and all("Kept" in text for text in returned().values())
+
+
+@pytest.mark.parametrize("lms", ["canvas", "moodle"])
+def test_a_change_of_name_detaches_no_work(lms, attnlab):
+    file = from_canvas(1, 901) if lms == "canvas" else from_moodle(1)
+    roster = canvas_export(1, 2) if lms == "canvas" else worksheet({1: ON_TIME, 2: "-"})
+    attnlab("grade", A, download("all.zip", {file: work()}), "--roster", roster)
+    renamed = (
+        roster.read_text().replace("01, Student", "New, Name").replace("Student 01", "Name New")
+    )
+    for each in (saved("new.csv", renamed), roster):
+        attnlab("grade", A, "--roster", each)
+        assert list(marks().values()) == ["20", "0"]
+        assert "New" in next(iter(marks("name").values()))
+
+
+def test_a_change_of_email_address_leaves_one_student(attnlab):
+    roster = worksheet({1: ON_TIME})
+    attnlab("grade", A, download("all.zip", {from_moodle(1): work()}), "--roster", roster)
+    attnlab(
+        "grade", A, "--roster", saved("new.csv", roster.read_text().replace("student01@", "new@"))
+    )
+    assert marks() == {"student01": "20"}
+    later = saved(
+        "b.csv", worksheet({1: ON_TIME}, first=50).read_text().replace("student01@", "b@")
+    )
+    said = attnlab(
+        "grade", B, download("b.zip", {from_moodle(1, 50): OTHER_WORK}), "--roster", later
+    )
+    attnlab(*said.partition("If they are one: attnlab ")[2].partition("\n")[0].split())
+    attnlab("totals")
+    assert [row["total"] for row in table("grading/totals.csv").values()] == ["23"]
+
+
+def test_the_newest_export_gives_a_columns_points_and_excusals(attnlab):
+    old = export_with(A)
+    new = saved(
+        "new.csv", old.read_text().replace("48.00", "12").replace("student01,A,EX", "student01,A,")
+    )
+    os.utime(old, (0, 1e9))
+    attnlab("grade", A, download("all.zip", {from_canvas(1, 901): work()}), "--roster", old)
+    assert "s01 is no longer excused" in attnlab("grade", A, "--roster", new)
+    attnlab("roster", "--remove", "s04")
+    attnlab("grade", A, "all.zip", "--roster", old)
+    assert for_canvas() == {"1001": "10", "1002": "EX", "1003": "0"}
+
+
+def test_the_work_of_one_who_has_left_does_not_go_to_a_namesake(attnlab):
+    attnlab("roster", saved("r.csv", "id,name\nstudent01,Student 01\nstudent02,Student 01"))
+    attnlab("roster", "--remove", "student02")
+    said = attnlab("grade", A, download("all.zip", {from_moodle(1): work()}), status=2)
+    assert "it fits student01 and student02" in said
+
+
+def test_a_name_needs_no_accents_and_zeros_can_be_asked_for(attnlab):
+    files = {"Eleve Un/a.ipynb": work(), "nobody/a.ipynb": work("gqa")}
+    attnlab(
+        "grade",
+        A,
+        download("all.zip", files),
+        "--roster",
+        saved("r.csv", "id,name\n1,Élève Un\n2,Deux"),
+    )
+    assert marks() == {"1": "20", "2": "", "nobody": "17"}
+    attnlab("grade", A, "--zero-missing")
+    assert marks()["2"] == "0"
+    assert f"Not in the roster, in {A}: nobody" in attnlab("totals")
+
+
+def test_another_assignments_worksheet_is_refused(attnlab):
+    other, files = worksheet({1: ON_TIME}, "b.csv", first=50), {from_moodle(1): work()}
+    said = attnlab("grade", A, download("all.zip", files), "--roster", other, status=2)
+    attnlab("grade", A, "all.zip", "--roster", worksheet({1: ON_TIME}))
+    assert "Is it this assignment's?" in said and said.endswith(
+        attnlab("grade", A, "--roster", other, status=2)
+    )

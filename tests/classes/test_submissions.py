@@ -1,8 +1,10 @@
 """Which of a student's submissions counts, when it came, and which checker marks it."""
 
 import json
+import os
 import shutil
 import sys
+from datetime import datetime
 from itertools import permutations
 
 import pytest
@@ -203,3 +205,13 @@ def test_force_shows_whose_marks_change_before_it_changes_them(attnlab, monkeypa
         assert shown in attnlab("grade", A, "--force")
         assert ("keeps those marks" in attnlab("grade", A)) == (reply != "y")
         assert (for_canvas()["1001"], for_canvas()["1002"]) == scores
+
+
+def test_mailed_work_is_placed_by_moodles_time_and_does_not_inherit_it(course, attnlab):
+    attnlab("due", A, "2019-12-01 12:00Z", "--per-day", 10)
+    mail = write_files(course / "mail", {"student01@example.org/a.ipynb": work()})
+    os.utime(next(mail.glob("*/*")), (0, datetime(2019, 12, 2).timestamp()))
+    roster = worksheet({1: "1 December 2019, 9:05 AM"})
+    attnlab("grade", A, download("1.zip", {from_moodle(1): work("gqa")}), "--roster", roster)
+    attnlab("grade", A, mail, "--roster", roster)
+    assert (marks(), marks("submitted")) == ({"student01": "20"}, {"student01": ""})

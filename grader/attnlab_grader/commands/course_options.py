@@ -36,7 +36,14 @@ def add_course_commands(commands: Any) -> None:
     )
     where = "an LMS's zip, or a folder with a folder for each student; without it, grade again"
     grade.add_argument("path", type=Path, nargs="?", metavar="PATH", help=where)
-    grade.add_argument("--roster", type=Path, metavar="FILE", help="a class list; it is kept")
+    grade.add_argument(
+        "--roster",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a class list; it is kept",
+    )
     grade.add_argument(
         "--column", metavar="TITLE", help="its column in Canvas's export; it is kept"
     )
@@ -47,6 +54,8 @@ def add_course_commands(commands: Any) -> None:
     grade.add_argument("--scheduler", metavar="ADDRESS", help="check on this Dask cluster")
     timing = "count timed points, or leave them out; the choice is kept"
     grade.add_argument("--timing", action=argparse.BooleanOptionalAction, help=timing)
+    zero = "give 0 to all who have handed in nothing, even where it may be wrong; it is kept"
+    grade.add_argument("--zero-missing", action=argparse.BooleanOptionalAction, help=zero)
     anew = "check everybody anew, with this attnlab, after showing whose marks change"
     grade.add_argument("--force", action="store_true", help=anew)
     grade.add_argument("--dry-run", action="store_true", help="with --force: only show that")
@@ -56,6 +65,7 @@ def add_course_commands(commands: Any) -> None:
     roster = command("grading.roster", "list the course's students, or add or remove some")
     roster.add_argument("files", type=Path, nargs="*", metavar="FILE", help="a class list to add")
     roster.add_argument("--remove", nargs="+", default=[], metavar="STUDENT")
+    roster.add_argument("--merge", nargs=2, default=[], metavar="STUDENT", help="two who are one")
 
     listing = command("repairs.submissions", "list all that was handed in", "assignment")
     listing.add_argument("student", nargs="?", metavar="STUDENT")

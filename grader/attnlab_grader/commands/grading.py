@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from attnlab.errors import AttnlabError
@@ -20,6 +22,7 @@ from attnlab_grader.classroom.grading.receiving import Receiver
 from attnlab_grader.classroom.grading.roll import Listings, Roll, roll_locked
 from attnlab_grader.classroom.grading.run import Grading, OpenPool
 from attnlab_grader.classroom.handouts.release import release
+from attnlab_grader.classroom.intake.people import Person
 from attnlab_grader.classroom.intake.roster import read_roster
 from attnlab_grader.classroom.intake.submission import printable
 from attnlab_grader.classroom.jobs.pools import cluster_pool, local_pool
@@ -58,10 +61,12 @@ def sandbox_of(arguments: Arguments) -> Kind:
 def _refuse_bad_options(arguments: Arguments) -> None:
     if arguments.jobs is not None and (arguments.jobs < 1 or arguments.scheduler):
         raise AttnlabError("--jobs takes a number from 1 up, and does not go with --scheduler.")
-    inputs = [path.resolve() for path in (arguments.path, arguments.roster) if path]
+    inputs = [path.resolve() for path in (arguments.path, *arguments.roster) if path]
     if (csv := arguments.csv) and (csv.is_dir() or csv.resolve() in inputs):
         raise AttnlabError(f"--csv {csv} is a folder, or one of the inputs. Name a new file.")
-    changes = inputs or csv or arguments.column or arguments.timing is not None
+    changes = (
+        inputs or csv or arguments.column or {arguments.timing, arguments.zero_missing} != {None}
+    )
     if arguments.dry_run and (changes or not arguments.force):
         raise AttnlabError("--dry-run goes with --force, and takes nothing in.")
 
@@ -117,6 +122,8 @@ def grade(arguments: Arguments) -> int:
             )
         if arguments.timing is not None:
             assignment.policy.timing = arguments.timing
+        if arguments.zero_missing is not None:
+            assignment.policy.zero_missing = arguments.zero_missing
         assignment.save_policy()
         grading = Grading(assignment, sandbox)
         if not grading.students:
@@ -156,6 +163,8 @@ def totals(arguments: Arguments) -> int:
     for name, own in rows.items():
         if waiting := [r["student"] for r in own if r.final is None and r["status"] != "excused"]:
             print(f"No final mark in {name}, so no total (its marks.csv says why): {some(waiting)}")
+        if strangers := [row["student"] for row in own if not row.student.is_listed]:
+            print(f"Not in the roster, in {name}: {some(strangers)}")
     for name, text, purpose in (
         (
             "totals.csv",
@@ -169,27 +178,32 @@ def totals(arguments: Arguments) -> int:
     return 0
 
 
+def _person(roll: Roll, id: str) -> Person:
+    if len(found := roll.roster.with_id(id)) != 1:
+        raise AttnlabError(f"No single student is {id!r}. They are listed by: attnlab roster")
+    return found[0]
+
+
 def roster(arguments: Arguments) -> int:
     course = Course.here()
     migrate_rosters(course)
     with roll_locked(course.state):
         roll = Roll.read(course.state)
         for id in arguments.remove:
-            if len(found := roll.roster.with_id(id)) != 1:
-                raise AttnlabError(
-                    f"No single student is {id!r}. They are listed by: attnlab roster"
-                )
-            roll.roster.remove(found[0])
+            roll.roster.update(replace(_person(roll, id), removed_at=time.time()))
+        if len(pair := {p.id: p for p in (_person(roll, id) for id in arguments.merge)}) == 2:
+            roll.roster.merge(*pair.values())
         for path in arguments.files:
             if (given := read_roster(path, say)).moodle:
                 advice = f"attnlab grade ASSIGNMENT --roster {path}"
                 raise AttnlabError(
                     f"{path} is a Moodle worksheet, and so is one assignment's: {advice}"
                 )
-            roll.add(given, Listings(), say)
+            for row in roll.add(given, Listings(), say):
+                roll.roster.update(replace(roll.roster.people[row.id], removed_at=0))
         roll.write(course.state)
-    people = sorted(roll.roster.people.values(), key=lambda person: person.id)
-    if not (arguments.files or arguments.remove):
+    people = [person for _, person in sorted(roll.roster.people.items()) if not person.has_left]
+    if not (arguments.files or arguments.remove or arguments.merge):
         lines = ([p.id, p.name, p.section, ", ".join(p.other_ids)] for p in people)
         print_table([["student", "name", "section", "other ids"], *lines])
     print(f"The course has {len(people)} student{'s' * (len(people) != 1)}.")

@@ -30,25 +30,45 @@ def answer_digest(sheet: Sheet, cell: Cell, submission: Submission) -> str:
 
 def owner_of(student: Student) -> Shown:
     """A mark for a student's own work follows that work, should it prove to be another's."""
-    work = student.sender.token if student.sender else ""
     is_their_own = student.sender in student.senders and not student.team
-    return Shown(work if is_their_own else student.tokens[0], work)
+    return Shown(student.work_token if is_their_own else student.tokens[0], student.work_token)
 
 
 def own_tokens(student: Student) -> set[str]:
     return {*student.tokens, f"key:{student.key}"}
 
 
-def _applying(entries: Sequence[Entry], student: Student, answer: str) -> tuple[Entry | None, bool]:
-    """The newest for this answer, their own before a teammate's. Else a stale one."""
-    tokens = own_tokens(student)
-    own = [entry for entry in entries if entry.owner in tokens]
-    work = student.sender and student.sender.token
-    shared = [entry for entry in entries if entry.work == work and not entry.reason]
-    fresh = (e for e in (*own, *shared) if e.reason or e.answer in (None, answer))
-    if entry := next(fresh, None):
+def _work_tokens(student: Student) -> set[str]:
+    """A group's work may have been marked before it was known to be one."""
+    senders = [*student.teams, student.sender] if student.sender else []
+    return {student.work_token, *(sender.token for sender in senders)} - {""}
+
+
+def _applying(
+    entries: Sequence[Entry], student: Student, answer: str, is_comment: bool
+) -> tuple[Entry | None, bool]:
+    """The newest for this answer, or else one that is stale. Their own comes before the group's.
+
+    The group's is that of the member whose answer was marked first. Any other's is for them alone.
+    """
+    tokens, work = own_tokens(student), _work_tokens(student)
+    shared = [entry for entry in entries if entry.work in work and not entry.reason]
+    first = {entry.answer: entry.owner for entry in shared}
+    offered = [entry for entry in entries if entry.owner in tokens]
+    offered += [entry for entry in shared if entry.owner == first[entry.answer]]
+    offered = [entry for entry in offered if entry.is_comment == is_comment]
+    if entry := next((e for e in offered if e.reason or e.answer in (None, answer)), None):
         return entry, False
-    return next(iter([*own, *shared]), None), True
+    return next(iter(offered), None), True
+
+
+def _is_singled_out(entries: Sequence[Entry], student: Student, answer: str) -> bool:
+    owners = [entry.owner for entry in entries if entry.answer == answer and not entry.reason]
+    return (
+        bool(owners)
+        and owners[-1] not in own_tokens(student)
+        and bool({*owners} & own_tokens(student))
+    )
 
 
 @dataclass(frozen=True)
@@ -71,7 +91,7 @@ class Assessor:
         }
 
     def entries(self, student: Student, place: Place) -> list[Entry]:
-        return self.ledger.entries({*own_tokens(student), owner_of(student).work} - {""}, place)
+        return self.ledger.entries(own_tokens(student) | _work_tokens(student), place)
 
     def assess(self, student: Student) -> Outcome:
         """Changes nothing."""
@@ -85,8 +105,9 @@ class Assessor:
         for place, (sheet, cell) in self._cells.items():
             answer, entries = answer_digest(sheet, cell, submission), self.entries(student, place)
             outcome.seen[place] = {"cell": "/".join(place), "answer": answer}
+            outcome.is_adjusted |= _is_singled_out(entries, student, answer)
             if cell.is_answer or cell.nbgrader.get("task"):
-                comment, _ = _applying([e for e in entries if e.is_comment], student, answer)
+                comment, _ = _applying(entries, student, answer, is_comment=True)
                 outcome.comments[place] = (comment and comment.comment) or None
             if cell.is_marked:
                 # A task cell has no answer of its own.
@@ -95,7 +116,7 @@ class Assessor:
                 automatic = None if is_answered else 0.0
                 automatic = outcome.tests[place].score if place in outcome.tests else automatic
                 automatic = stock[place].auto_score if place in stock else automatic
-                self._grade(outcome, place, automatic, [e for e in entries if not e.is_comment])
+                self._grade(outcome, place, automatic, entries)
         if student.has_handed_in:
             self._assess_lateness(outcome)
         team = [f"this is the work of the group {student.team}"] if student.team else []
@@ -110,7 +131,7 @@ class Assessor:
         points, name = self.scheme.points(cell), cell.grades or cell.grade_id
         dropped = sorted(self.scheme.dropped.get(cell.grades, ()))
         seen |= {"points": points, "automatic": automatic, "dropped": dropped}
-        entry, is_stale = _applying(entries, outcome.student, seen["answer"])
+        entry, is_stale = _applying(entries, outcome.student, seen["answer"], is_comment=False)
         if not entry or entry.score is None:
             is_newer = bool(test and test.result.is_from_newer_checker)
             if is_held := is_stale and is_newer and (automatic or 0) < points:

@@ -38,5 +38,5 @@ class CanvasColumns:
     def excusals(self, person: Person) -> tuple[bool, list[str]]:
         """Whether they are excused; and if that is not known, the titles that may be this one's."""
         if not person.canvas_id or self.own:
-            return bool(self.own and person.canvas_id in self.own.excused), []
-        return False, [c.title for c in self._unclaimed if person.canvas_id in c.excused]
+            return bool(self.own and self.own.excuses(person.canvas_id)), []
+        return False, [c.title for c in self._unclaimed if c.excuses(person.canvas_id)]

@@ -56,8 +56,17 @@ def attempts(receipts: Iterable[Receipt], zone: str) -> list[Attempt]:
         """The strongest first."""
         return r.upload or None, clock[r.listed or r.time], r.saved, r.downloaded, r.taken
 
+    def latest_possible(r: Receipt) -> float:
+        time = clock[r.listed or r.time]
+        return min(
+            filter(None, (time.timestamp() if time else 0, r.saved, r.downloaded)), default=0
+        )
+
     def compare(a: Receipt, b: Receipt, start: int = 0) -> int:
-        for ours, theirs in zip(evidence(a)[start:], evidence(b)[start:], strict=True):
+        pairs = list(zip(evidence(a), evidence(b), strict=True))
+        if a.sender.layout != b.sender.layout:  # a mailed file's date, beside a time in the LMS
+            pairs[2] = latest_possible(a), latest_possible(b)
+        for ours, theirs in pairs[start:]:
             if ours is not None and theirs is not None and ours != theirs:
                 return -1 if ours < theirs else 1  # type: ignore[operator]
         return 0

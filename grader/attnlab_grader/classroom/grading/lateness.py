@@ -8,7 +8,7 @@ from nbgrader.preprocessors import AssignLatePenalties
 
 from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.grading.course import Assignment
-from attnlab_grader.classroom.grading.flags import NO_TIME
+from attnlab_grader.classroom.grading.flags import LATE_ON_CANVAS, NO_TIME
 from attnlab_grader.classroom.grading.students import Student
 from attnlab_grader.classroom.intake.times import parse_time
 
@@ -52,10 +52,8 @@ def assess(
         found.notes.append(f"extension until {policy.show(due + found.extension)}{reason}")
     if not (due and found.time):
         if work.first.marked_late:
-            found.staff_notes.append(
-                "Canvas marks it late; with no time given, nothing was taken off here"
-            )
-        elif due and policy.percent_a_day:
+            found.staff_notes.append(LATE_ON_CANVAS)
+        elif due and policy.percent_a_day and work.first.sender.layout != "canvas":
             found.staff_notes.append(NO_TIME)
     elif (seconds := (found.time - due - found.extension).total_seconds()) > 0:
         for name, (score, points) in worth.items():

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from attnlab_grader.classroom.grading.roll import Listings
-from attnlab_grader.classroom.intake.lms_names import Fit, Sender
-from attnlab_grader.classroom.intake.people import Person, Roster, squeezed
+from attnlab_grader.classroom.intake.lms_names import LIKE_A_GROUP, Fit, Sender
+from attnlab_grader.classroom.intake.people import Person, Roster, folded
 from attnlab_grader.classroom.intake.roster import Listing
 
 
@@ -18,13 +18,21 @@ class Match:
 
 
 def _as_in_a_download(group: str) -> str:
-    return squeezed(group.replace("&amp;", "").replace("amp;", ""))
+    return folded(group.replace("&amp;", "").replace("amp;", ""))
+
+
+def _is_named_for(sender: Sender, person: Person) -> bool:
+    """Canvas writes the surname first, and that is the part which changes or is spelt otherwise."""
+    name, given = folded(sender.name), folded("".join(person.name.rpartition(",")[2].split()[:1]))
+    return name in person.spellings or (
+        name.endswith(given) and not (given and LIKE_A_GROUP.search(sender.name))
+    )
 
 
 class Matcher:
     def __init__(self, roster: Roster, listings: Listings) -> None:
         self._roster = roster
-        self._hidden = squeezed(listings.moodle.prefix if listings.moodle else "participant")
+        self._hidden = folded(listings.moodle.prefix if listings.moodle else "participant")
         self.people = dict(roster.people)
         self.listing: dict[str, Listing] = {}
         self._participants: dict[str, Person] = {}
@@ -72,22 +80,22 @@ class Matcher:
         return _only(self._roster.with_name(name))
 
     def _canvas(self, sender: Sender) -> Match:
-        name = squeezed(sender.name)
+        name = folded(sender.name)
         if people := self._roster.with_canvas_id(sender.id):
             # A group's one file has the group's name, and the number of one member.
-            is_theirs = name in people[0].spellings or not people[0].name
-            return Match(people[:1], "" if is_theirs else sender.name)
+            return Match(people[:1], "" if _is_named_for(sender, people[0]) else sender.name)
         named = [p for p in self._roster.with_name(name) if not p.canvas_id]
         # An LMS's own number may equal another student's id by chance.
         numbered = [p for p in self._roster.with_id(sender.id) if p in named or not p.name]
         return _only([p for p in numbered if not p.canvas_id] or named)
 
     def _moodle(self, sender: Sender) -> Match:
-        name = squeezed(sender.name)
+        name = folded(sender.name)
         if person := self._participants.get(sender.id):
             # Before Moodle 4.1, a group's name stands in front of each member's.
             if any(name.endswith(own) for own in (*person.spellings, self._hidden)):
-                return Match([person])
+                group = self.listing[person.id].group
+                return Match([person], group if name.startswith(_as_in_a_download(group)) else "")
             if not person.name and not self._groups:
                 return Match([person])
             other = f"in the worksheet, {sender.id} is {person.name or 'a participant'}"

@@ -45,7 +45,7 @@ class Outcome:
     late: Lateness = field(default_factory=Lateness)
     is_excused: bool = False
     may_be_excused: bool = False
-    is_adjusted: bool = False  # for this student alone, by an override or an extension
+    is_adjusted: bool = False  # has a mark, a comment or an extension that their group has not
     unanswered: int = 0
     notes: list[str] = field(default_factory=list)  # the student sees these
     staff_notes: list[str] = field(default_factory=list)

@@ -21,6 +21,7 @@ class Policy:
     checker: str = ""
     round: int = 1
     column: str = ""  # Canvas's number for the assignment, where its title does not tell
+    zero_missing: bool = False  # even where 0 may be wrong
     forgotten: list[str] = field(default_factory=list)  # submissions, by id
     # The next three are by a student's token.
     extensions: dict[str, dict[str, str]] = field(default_factory=dict)  # `until`, and `reason`

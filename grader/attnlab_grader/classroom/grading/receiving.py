@@ -21,6 +21,16 @@ Tell = Callable[[str], object]
 _RIVALS = 3  # different notebooks in one folder; with a roster that lacks it, one fewer
 
 
+def _refuse_another_worksheet(before: dict[Sender, Match], now: dict[Sender, Match]) -> None:
+    """One that is another assignment's has the same names under other numbers."""
+    senders = [sender for sender in now if sender.layout == "moodle"]
+    lost = [s for s in senders if before.get(s, Match()).people and not now[s].people]
+    if lost or (senders and not any(now[sender].people for sender in senders)):
+        sender = (lost or senders)[0]
+        problem = f"the worksheet does not have {sender.name} as number {sender.id}"
+        raise UnclearError(problem, "Is it this assignment's?")
+
+
 @dataclass(frozen=True)
 class Receiver:
     assignment: Assignment
@@ -85,13 +95,16 @@ class Receiver:
                 raise AttnlabError(f"{problem}. Is it the right download?")
         return receipts
 
-    def take_in(self, path: Path | None, roster: Path | None, tell: Tell) -> None:
+    def take_in(self, path: Path | None, rosters: Sequence[Path], tell: Tell) -> None:
         assignment, course = self.assignment, self.assignment.course
         if path and course.root.is_relative_to(path.resolve()):
             raise AttnlabError(f"{path} holds the course itself. Give only the submissions.")
         with roll_locked(course.state), self.downloads.staging():
             roll, listings = Roll.read(course.state), Listings.read(assignment.state)
-            rows = roll.add(read_roster(roster, tell), listings, tell) if roster else []
+            before = Matcher(roll.roster, listings).identify(list(self.downloads.receipts))
+            rows = [
+                row for file in rosters for row in roll.add(read_roster(file, tell), listings, tell)
+            ]
             matcher, known = Matcher(roll.roster, listings), self.downloads.receipts
             receipts, matches = [], matcher.identify(list(known))
             if path:
@@ -99,9 +112,14 @@ class Receiver:
                     self._refuse_strays(found[1], tell)
                     matches = matcher.identify({*(one.sender for one in found[0]), *known})
                     receipts = self._receipts(path, found[0], matcher, matches)
-            given = {row.id or row.participant: row.submitted for row in rows}
+            if is_a_worksheet := any(row.participant for row in rows):
+                _refuse_another_worksheet(before, matches)
+            has_moodle = any(sender.layout == "moodle" for sender in matches)
+            given = {row.id or row.participant: row.submitted for row in rows if row.submitted}
 
             def time_of(sender: Sender) -> str:
+                if is_a_worksheet and has_moodle and sender.layout != "moodle":
+                    return ""  # it knows nothing of what came by mail
                 return max((given.get(p.id, "") for p in matches[sender].people), default="")
 
             receipts = [replace(receipt, listed=time_of(receipt.sender)) for receipt in receipts]
@@ -110,10 +128,10 @@ class Receiver:
                 if time := time_of(sender):
                     newest = attempts(known[sender], assignment.policy.zone)[-1].first
                     receipts.append(replace(newest, listed=time, is_paired=False))
-            if roster:
+            if rosters:
                 roll.write(course.state)
                 listings.write(assignment.state)
-            self._add(receipts, path or roster or Path())
+            self._add(receipts, path or rosters[0])
 
     def take_in_collected(self, handed: Iterable[Handed]) -> None:
         """For nbgrader, to which each folder in submitted/ is a student."""

@@ -143,7 +143,7 @@ def submissions(grading: Grading, wanted: str | None) -> Iterator[list[str]]:
                 attempt.when or (f"upload {first.upload}" if first.upload else "unknown"),
                 str(first.release or "unknown"),
                 policy.show(datetime.fromtimestamp(first.taken, UTC)),
-                first.source,
+                min(attempt.receipts, key=lambda receipt: receipt.taken).source,
             ]
 
 

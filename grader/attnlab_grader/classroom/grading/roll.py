@@ -78,13 +78,21 @@ class Roll:
         ids |= zip(
             (p.id for p in new), self.roster.add(new, tell, {*others, *ids.values()}), strict=True
         )
+        for person, row in zip(given.people, given.listings, strict=True):
+            # Under one number and one name, a new email address is still the same student.
+            now, before = self.roster.get(ids.get(person.id, "")), known.get(row.participant)
+            before = before and self.roster.get(before.id)
+            if now and before and now != before and now.spellings & before.spellings:
+                ids[person.id] = self.roster.merge(before, now).id
         rows = [replace(row, id=ids.get(row.id, "")) for row in given.listings]
         listings.update(rows)
         listings.moodle = given.moodle or listings.moodle
         for column in given.columns:
-            # An older export lacks a newer excusal, so none is ever lifted by one.
             old = self.columns.get(number := column.title.rpartition("(")[2][:-1], column)
-            self.columns[number] = replace(column, excused=sorted({*old.excused, *column.excused}))
+            self.columns[number] = both = old.joined(column)
+            lifted = (id for id in column.excusals if old.excuses(id) and not both.excuses(id))
+            for person in (p for id in lifted for p in self.roster.with_canvas_id(id)):
+                tell(f"By this newer export, {person.id} is no longer excused from {both.title}.")
         return rows
 
 

@@ -11,7 +11,7 @@ from attnlab_grader.classroom.grading.history import Attempt, attempts, counted
 from attnlab_grader.classroom.grading.matching import Matcher
 from attnlab_grader.classroom.grading.policy import Policy
 from attnlab_grader.classroom.intake.lms_names import Sender
-from attnlab_grader.classroom.intake.people import Person
+from attnlab_grader.classroom.intake.people import Person, folded
 from attnlab_grader.classroom.intake.roster import Listing
 from attnlab_grader.classroom.intake.submission import printable
 from attnlab_grader.classroom.jobs.job import digest
@@ -47,6 +47,13 @@ class Student:
     @property
     def has_handed_in(self) -> bool:
         return bool(self.work and self.work.first.state != "missing")
+
+    @property
+    def work_token(self) -> str:
+        """The same for a group, whichever member's name its file is under."""
+        return (
+            f"group:{folded(self.team)}" if self.team else self.sender.token if self.sender else ""
+        )
 
     def among(self, decisions: Mapping[str, object]) -> str:
         """The token under which these have something for this student, or else their first."""
@@ -99,8 +106,7 @@ def _doubts(students: Collection[Student]) -> None:
     present = [student for student in students if student.has_handed_in]
     strangers = [s.sender for s in present if s.sender and not s.is_listed]
     is_numbered = all(s.layout == "canvas" and not s.is_anonymous for s in strangers)
-    members = Counter(s.sender for s in present if s.team)
-    in_a_group = any(s.team and not (s.listing and s.listing.group) for s in present)
+    groups = [s.team for s in present if s.team and not (s.listing and s.listing.group)]
     cohorts = {student.person.cohort for student in present}
     has_listings = any(student.listing for student in students)
     for student in (s for s in students if not s.has_handed_in):
@@ -108,9 +114,9 @@ def _doubts(students: Collection[Student]) -> None:
         if listing and listing.submitted and not student.senders:
             student.doubt = "the roster gives a time of handing in, and no download has their work"
         elif strangers and not (is_numbered and person.canvas_id):
-            student.doubt = "a submission that matches nobody in the roster may be theirs"
-        elif members and in_a_group and not (listing and listing.group):
-            student.doubt = "a group's submission may be theirs too"
+            student.doubt = f"work that matches nobody, such as {strangers[0].id}, may be theirs"
+        elif groups and not (listing and listing.group):
+            student.doubt = f"they may be in a group that has handed in, such as {groups[0]}"
         elif has_listings and not listing and not student.senders:
             student.doubt = "this assignment's roster does not list them"
         elif person.cohort and person.cohort not in cohorts and not student.senders:
@@ -175,11 +181,14 @@ def find_students(
             students[id] = Student(in_book[id], tokens=[f"id:{id}"])
     # One whom only another assignment's worksheet has numbered may be here under a new number.
     found = [
-        s for _, s in sorted(students.items()) if s.listing or s.work or not s.person.is_numbered
+        s
+        for _, s in sorted(students.items())
+        if s.work or ((s.listing or not s.person.is_numbered) and not s.person.has_left)
     ]
     for student in (s for s in found if s.senders and not s.person.name and not s.teams):
         student.person = replace(student.person, name=printable(student.senders[0].name))
-    _doubts(found)
+    if not policy.zero_missing:
+        _doubts(found)
     _assign_keys(found, in_book, collected)
     return found
 

@@ -6,6 +6,7 @@ import logging
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from attnlab_grader.classroom.grading.gradebook import open_book
 from attnlab_grader.classroom.grading.ledger import Ledger
 from attnlab_grader.classroom.grading.migration import opened
 from attnlab_grader.classroom.grading.releases import sheets_in
+from attnlab_grader.classroom.grading.run import Grading
 from attnlab_grader.classroom.handouts.contents import Contents, contents_of
 
 _LEFT_OUT = "Left out, as no notebook of the assignment names them: %s"
@@ -86,6 +88,9 @@ class Generate(GenerateAssignment):  # type: ignore[misc]
                     Ledger(book).align(list(sheets.values()))
             super().start()
         assignment.releases.keep(sheets_in(folder))
+        # Formgrader may be used at once, so it must show marks out of the new points.
+        if (assignment.state / "downloads").exists():
+            deque(Grading(assignment, "none").enter(), maxlen=0)
 
     def _rehearse(self, assignment: Assignment, scratch: str) -> Path:
         config = self.config.copy()

@@ -22,7 +22,7 @@ _CANVAS_ANONYMOUS = re.compile(
 _MOODLE = re.compile(
     r"(?P<name>.*?)(?:_(?P<id>\d+))?_assignsubmission_(?:file|onlinetext|[a-z]+)_?(?P<file>.*)"
 )
-_LIKE_A_GROUP = re.compile(r"(?i)_|team|group")  # Canvas leaves no underscore in a person's name
+LIKE_A_GROUP = re.compile(r"(?i)_|team|group")  # Canvas leaves no underscore in a person's name
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def canvas_name(name: str, knows: Knows) -> LmsName | None:
         return best
     # The 2 of a team_2 is no id.
     first, *others = [one for one in readings if len(one.sender.id) > 2] or readings
-    if others and _LIKE_A_GROUP.search(first.sender.name):
+    if others and LIKE_A_GROUP.search(first.sender.name):
         return LmsName(first.sender, first.file, rival=others[0].sender)
     return first
 

@@ -15,6 +15,11 @@ def squeezed(text: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
+def folded(name: str) -> str:
+    """The same without accents, which people leave off."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
 def _plain(id: str) -> str:
     return id.casefold().lstrip("0")
 
@@ -30,6 +35,13 @@ class Person:
     roster: str = ""  # the name of the last that had them
     is_numbered: bool = False  # the id is only Moodle's number for them in one assignment
     former_ids: Sequence[str] = ()
+    former_names: Sequence[str] = ()
+    listed_at: float = 0  # the date of the newest roster that had them
+    removed_at: float = 0
+
+    @property
+    def has_left(self) -> bool:
+        return self.removed_at > self.listed_at
 
     @property
     def cohort(self) -> str:
@@ -43,8 +55,8 @@ class Person:
     @property
     def spellings(self) -> set[str]:
         """Either name may come first."""
-        words = self.name.replace(",", " ").split()
-        return {squeezed("".join(words[n:] + words[:n])) for n in range(len(words))} - {""}
+        names = [name.replace(",", " ").split() for name in (self.name, *self.former_names)]
+        return {folded("".join(w[n:] + w[:n])) for w in names for n in range(len(w))} - {""}
 
     def keys(self) -> set[tuple[str, str]]:
         found = {("own", self.id), ("canvas", self.canvas_id)}
@@ -79,18 +91,23 @@ def _contradict(old: Person, new: Person) -> bool:
 
 
 def _joined(old: Person, new: Person) -> Person:
-    """A person keeps their first real id, and takes the newer name."""
+    """A person keeps their first real id, and takes the rest from the newer roster."""
     first = new if old.is_numbered and not new.is_numbered else old
+    older, newer = sorted((old, new), key=lambda person: person.listed_at)
+    name = newer.name or older.name
     return Person(
         id=first.id,
-        name=new.name or old.name,
-        email=new.email or old.email,
+        name=name,
+        email=newer.email or older.email,
         other_ids=[id for id in dict.fromkeys([*old.ids, *new.ids]) if id != first.id],
-        canvas_id=new.canvas_id or old.canvas_id,
-        section=new.section or old.section,
-        roster=new.roster or old.roster,
+        canvas_id=newer.canvas_id or older.canvas_id,
+        section=newer.section or older.section,
+        roster=newer.roster or older.roster,
         is_numbered=first.is_numbered,
         former_ids=sorted({old.id, *old.former_ids, *new.former_ids} - {first.id}),
+        former_names=sorted({older.name, *old.former_names, *new.former_names} - {name, ""}),
+        listed_at=newer.listed_at,
+        removed_at=max(old.removed_at, new.removed_at),
     )
 
 
@@ -111,6 +128,16 @@ class Roster:
         for key in person.keys():  # noqa: SIM118
             self._index[key].discard(person.id)
 
+    def update(self, person: Person) -> None:
+        self.remove(self.people[person.id])
+        self._put(person)
+
+    def merge(self, old: Person, new: Person) -> Person:
+        self.remove(old)
+        self.remove(new)
+        self._put(both := _joined(old, replace(new, former_ids=[*new.former_ids, new.id])))
+        return both
+
     def _all(self, kind: str, value: str) -> list[Person]:
         return [self.people[id] for id in sorted(self._index.get((kind, value), ()))]
 
@@ -123,7 +150,7 @@ class Roster:
         return [self.people[id]] if id in self.people else self._all("id", _plain(id))
 
     def with_name(self, name: str) -> list[Person]:
-        return self._all("name", squeezed(name))
+        return self._all("name", folded(name))
 
     def with_canvas_id(self, id: str) -> list[Person]:
         return self._all("canvas", id)
@@ -144,19 +171,24 @@ class Roster:
             near = (p for key in new.keys() if key[0] != "name" for p in self._all(*key))  # noqa: SIM118
             same = [p for p in {p.id: p for p in near}.values() if _share_an_id(p, new)]
             if not same and len(alike := self.with_name(new.name)) == 1:
-                is_free = names[squeezed(new.name)] == 1 and alike[0].id not in numbered
+                is_free = names[folded(new.name)] == 1 and alike[0].id not in numbered
                 same = alike if is_free and not _contradict(alike[0], new) else []
+                if is_free and not same:
+                    command = f"attnlab roster --merge {alike[0].id} {new.id}"
+                    tell(f"Two students are called {new.name}. If they are one: {command}")
             same = sorted((p for p in same if p.id not in ids), key=lambda p: p.id)
             for old in reversed(same):
                 if old.name and new.name and not old.spellings & new.spellings:
-                    tell(f"{old.id} was {old.name}, and is now {new.name}.")
+                    tell(f"{old.id} is both {old.name} and {new.name}. The newer name is shown.")
                 self.remove(old)
                 new = _joined(old, new)
             ids[self._insert(new).id] = None
         return list(ids)
 
     def _insert(self, new: Person) -> Person:
-        if other := self.people.get(new.id):
+        if (other := self.people.get(new.id)) and other.has_left:
+            self.remove(other)
+        elif other:
             if not (new.is_numbered or other.is_numbered):
                 raise AttnlabError(
                     f"The id {new.id} is {new.name} here, and {other.name} in the course's roster. "

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -45,7 +45,22 @@ class Column:
 
     title: str
     points: float | None
-    excused: Sequence[str] = ()  # Canvas's ids
+    listed_at: float  # the export's date
+    # By Canvas's id: the date of an export that had them, and whether they were excused in it.
+    excusals: Mapping[str, tuple[float, bool]]
+
+    def excuses(self, canvas_id: str) -> bool:
+        return self.excusals.get(canvas_id, (0, False))[1]
+
+    def joined(self, other: "Column") -> "Column":
+        """The newer export has the last word, on the students that it has."""
+        older, newer = sorted((self, other), key=lambda column: column.listed_at)
+        known = {id: found for id, found in self.excusals.items() if found[0] > other.listed_at}
+        return replace(
+            newer,
+            points=newer.points or older.points,
+            excusals={**self.excusals, **other.excusals, **known},
+        )
 
 
 @dataclass
@@ -93,14 +108,19 @@ def _person(row: dict[str, str], participant: str) -> Person:
     )
 
 
-def _columns(header: list[str], rows: list[tuple[Person, dict[str, str]]]) -> list[Column]:
+def _columns(
+    header: list[str], rows: list[tuple[Person, dict[str, str]]], date: float
+) -> list[Column]:
     possible = next((row for _, row in rows if "Points Possible" in row.values()), {})
     columns = []
     for title in filter(_CANVAS_ASSIGNMENT.fullmatch, header):
         points = re.fullmatch(r"(\d+)(?:[.,](\d\d?))?", possible.get(key := squeezed(title), ""))
-        excused = [p.canvas_id for p, row in rows if row.get(key, "").upper() in ("EX", "EXCUSED")]
+        cells = {p.canvas_id: row.get(key, "").upper() for p, row in rows if p.canvas_id}
+        excusals = {id: (date, cell in ("EX", "EXCUSED")) for id, cell in cells.items()}
         columns.append(
-            Column(title, float(f"{points[1]}.{points[2] or 0}") if points else None, excused)
+            Column(
+                title, float(f"{points[1]}.{points[2] or 0}") if points else None, date, excusals
+            )
         )
     return columns
 
@@ -139,11 +159,12 @@ def read_roster(path: Path, warn: Callable[[str], object] = print) -> ClassList:
             found.listings.append(Listing(person.id, participant, _first(row, _GROUPS), time))
     if not people:
         raise AttnlabError(f"{path} has a header, and no students below it. Check the file.")
+    date = path.stat().st_mtime
     # What several rows hold, such as "n/a", identifies nobody.
     uses = Counter(id for person in people.values() for id in set(person.other_ids))
     for person in people.values():
         other_ids = [id for id in person.other_ids if uses[id] == 1]
-        found.people.append(replace(person, other_ids=other_ids, roster=path.name))
-    found.columns = _columns(header, everything)
+        found.people.append(replace(person, other_ids=other_ids, roster=path.name, listed_at=date))
+    found.columns = _columns(header, everything, date)
     found.moodle = worksheet.describe(header, titles, everything[0][1]) if of_moodle else None
     return found

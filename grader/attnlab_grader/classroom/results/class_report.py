@@ -61,9 +61,9 @@ class ClassReport:
     def add(self, outcome: Outcome) -> None:
         """A group's work counts once, and is no copy of itself."""
         if work := outcome.student.work:
-            if work.id in self._counted:
+            if (key := f"{outcome.student.work_token} {work.first.answers}") in self._counted:
                 return
-            self._counted.add(work.id)
+            self._counted.add(key)
         for mark in outcome.marks:
             if mark.exercise:
                 self._tallies[mark.exercise].add(outcome.student.person.id, mark)

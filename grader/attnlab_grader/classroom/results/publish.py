@@ -7,6 +7,7 @@ from pathlib import Path
 from attnlab.files import atomic_write
 from attnlab_grader.classroom.grading.progress import some
 from attnlab_grader.classroom.grading.run import Grading
+from attnlab_grader.classroom.grading.students import Student
 from attnlab_grader.classroom.handouts.archive import File, write_zip
 from attnlab_grader.classroom.intake.lms_names import Sender
 from attnlab_grader.classroom.intake.submission import printable
@@ -89,25 +90,31 @@ def _for_the_lms(grading: Grading, done: Published) -> dict[str, tuple[str, str]
     return {"canvas.csv": (printable(purpose), tables.canvas_table(rows, name, column))}
 
 
-def _reply_to(row: tables.Row, sender: Sender) -> str:
+def _reply_to(student: Student, sender: Sender) -> str:
     if sender.layout != "moodle":
         return sender.reply_to
-    if not (row.student.listing and row.student.listing.participant):
+    if not (student.listing and student.listing.participant):
         return ""  # the number may be anybody's
-    is_a_group = sender in row.student.teams
-    return sender.reply_to.replace("Participant", sender.name, is_a_group)
+    if student.teams.get(sender) == sender.name:
+        return sender.reply_to.replace("Participant", sender.name, 1)
+    return sender.reply_to.replace(sender.id, student.listing.participant, 1)
 
 
 def _replies(done: Published) -> dict[str, str]:
     """Whose page goes under each name. A group's reaches every member, so it is nobody's own."""
     replies, withheld = dict[str, str](), dict[str, str]()
     for row in (row for row in done.rows if row.student.has_handed_in):
-        for sender in row.student.senders:
-            team, name = row.student.teams.get(sender, ""), printable(_reply_to(row, sender))
-            if team and (row.is_adjusted or sender != row.student.sender):
-                withheld[name] = team
+        student = row.student
+        # Moodle takes feedback for a participant, whichever submission it is about.
+        chosen = [student.sender] if student.sender and student.sender.layout == "moodle" else []
+        for sender in student.senders or [
+            s for s in chosen if not student.listing or not student.listing.group
+        ]:
+            name = printable(_reply_to(student, sender))
+            if student.teams.get(sender) == sender.name and (row.is_adjusted or not student.team):
+                withheld[name] = sender.name
             elif name:
-                replies.setdefault(name, row.student.key)
+                replies.setdefault(name, student.key)
     if teams := sorted(team for name, team in withheld.items() if name and name not in replies):
         done.remarks.append(_PRIVATE.format(some(teams)))
     return replies

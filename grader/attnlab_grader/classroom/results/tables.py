@@ -79,20 +79,12 @@ def full_table(rows: Sequence[Row]) -> str:
 
 def canvas_identity(student: Student) -> list[str] | None:
     """The cells that begin a row. None for work that Canvas keeps anonymous."""
-    person = student.person
-    numbers = [
-        s.id
-        for s in student.senders
-        if s.layout == "canvas" and not s.is_anonymous and not student.listing
-    ]
-    numbers += [
-        s.id
-        for s in student.senders
-        if s.layout == "canvas" and not s.is_anonymous and s not in student.teams
-    ]
-    if not (number := person.canvas_id or next(iter(numbers), "")) and any(
-        s.is_anonymous for s in student.senders
-    ):
+    person, senders = student.person, [s for s in student.senders if s.layout == "canvas"]
+    # A group's file has one member's number, and a roster's groups do not say whose.
+    shared = student.teams if student.listing and student.listing.group else {}
+    numbers = (sender.id for sender in senders if not (sender.is_anonymous or sender in shared))
+    number = person.canvas_id or next(numbers, "")
+    if not number and any(sender.is_anonymous for sender in senders):
         return None
     # Without Canvas's own number, the id is offered as either of the other two.
     id = "" if number else person.id

@@ -32,7 +32,7 @@ class Totals:
         self._points = {name: float(own[0]["max_score"]) for name, own in rows.items()}
         by_key: dict[str, Total] = {}
         for name, own in rows.items():
-            for row in own:
+            for row in (row for row in own if not row.student.person.has_left):
                 total = by_key.setdefault(row.student.key, Total(row.student))
                 mark = PENDING if row.final is None else row.final
                 total.marks[name] = EXCUSED if row["status"] == "excused" else mark
