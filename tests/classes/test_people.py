@@ -1,6 +1,7 @@
 """Whose work is whose: groups, sections, excusals and the course's one roster."""
 
 import os
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -427,4 +428,49 @@ def test_another_assignments_worksheet_is_refused(attnlab):
     attnlab("grade", A, "all.zip", "--roster", worksheet({1: ON_TIME}))
     assert "Is it this assignment's?" in said and said.endswith(
         attnlab("grade", A, "--roster", other, status=2)
+    )
+
+
+@pytest.mark.parametrize("lms", ["canvas", "moodle"])
+def test_the_next_projects_groups_move_no_mark_unasked(lms, attnlab):
+    def groups(*names):
+        if lms == "moodle":
+            return worksheet({n: (ON_TIME, name) for n, name in enumerate(names, 1)})
+        rows = (f"Student 0{n},100{n},{name}" for n, name in enumerate(names, 1))
+        return saved("groups.csv", "\n".join(["name,canvas id,group", *rows]))
+
+    names = {
+        "canvas": ("reds_1001_901_a", "blues_1003_902_a"),
+        "moodle": ("Reds_5_assignsubmission_file/a", "Blues_6_assignsubmission_file/a"),
+    }
+    files = dict(zip(names[lms], (work(), work("gqa")), strict=True))
+    attnlab("grade", A, "--roster", groups("Reds", "Reds", "Blues"), download("all.zip", files))
+    later = groups("Reds", "Blues", "Blues")
+    assert "would lose the work of" in attnlab("grade", A, "--roster", later, status=2)
+    for options, scores in (((), "20 20 17"), (("--roster", later, "--regroup"), "20 17 17")):
+        attnlab("grade", A, *options)
+        assert list(marks().values()) == scores.split()
+
+
+def test_a_member_who_mails_a_fix_keeps_the_groups_marks(course, attnlab):
+    attnlab("grade", A, teams(), "--roster", worksheet(TEAMS))
+    mark("student01", 2)
+    mail = {"student02@example.org/a.ipynb": work("causal", decode="Ours")}
+    said = attnlab("grade", A, write_files(course / "mail", mail))
+    assert (marks()["student01"], marks()["student02"]) == ("22", "19")
+    assert "their group's: student02@example.org" in said
+
+
+def test_decisions_made_blind_follow_the_names(attnlab):
+    named = worksheet({1: LATE, 2: "-"})
+    blind = saved("blind.csv", re.sub(r"Student \d+,\S+org", ",", named.read_text()))
+    attnlab(*DUE)
+    files = {"Participant_31_assignsubmission_file/a.ipynb": work()}
+    attnlab("grade", A, download("all.zip", files), "--roster", blind)
+    attnlab("extend", A, "31", "2027-03-20 12:00")
+    attnlab("excuse", A, "32")
+    attnlab("grade", A, "--roster", named)
+    assert (marks(), for_moodle()) == (
+        {"student01": "20", "student02": ""},
+        {"Participant 31": "20"},
     )

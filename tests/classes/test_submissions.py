@@ -21,6 +21,7 @@ from tests.classes.term import (
     download,
     edit_source,
     for_canvas,
+    for_moodle,
     from_canvas,
     from_moodle,
     mark,
@@ -215,3 +216,13 @@ def test_mailed_work_is_placed_by_moodles_time_and_does_not_inherit_it(course, a
     attnlab("grade", A, download("1.zip", {from_moodle(1): work("gqa")}), "--roster", roster)
     attnlab("grade", A, mail, "--roster", roster)
     assert (marks(), marks("submitted")) == ({"student01": "20"}, {"student01": ""})
+
+
+def test_a_worksheet_that_is_newer_than_its_zip_waits_for_the_next(attnlab):
+    attnlab("due", A, "2019-12-31 12:00", "--zone", "UTC", "--per-day", 10)
+    roster = worksheet(dict.fromkeys((1, 2), "1 January 2020, 9:05 AM"))
+    first = download("1.zip", {from_moodle(1): work("gqa")}, 2020)  # on the disk since December
+    assert "(download again): student01" in attnlab("grade", A, first, "--roster", roster)
+    assert (marks()["student01"], for_moodle()) == ("17", {})
+    attnlab("grade", A, download("2.zip", {from_moodle(1): work(), from_moodle(2): work()}, 2021))
+    assert for_moodle() == {"Participant 31": "17.6", "Participant 32": "17.6"}

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import attnlab
 from attnlab.backends.cuda.emulator.program import SECONDS, run_cuda
@@ -100,10 +101,22 @@ def _bench(arguments: Arguments) -> int:
     return 0
 
 
+class _Command(argparse.ArgumentParser):
+    """Takes an optional argument after an option too, which argparse alone does not."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        return self.parse_known_intermixed_args(args, namespace)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="attnlab", description="A course on attention kernels.")
     parser.add_argument("--version", action="version", version=attnlab.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
 
     def command(
         action: Callable[[Arguments], int], summary: str, *shared: str

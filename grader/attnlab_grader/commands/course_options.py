@@ -54,6 +54,8 @@ def add_course_commands(commands: Any) -> None:
     grade.add_argument("--scheduler", metavar="ADDRESS", help="check on this Dask cluster")
     timing = "count timed points, or leave them out; the choice is kept"
     grade.add_argument("--timing", action=argparse.BooleanOptionalAction, help=timing)
+    regroup = "let the roster move students out of groups that have handed in"
+    grade.add_argument("--regroup", action="store_true", help=regroup)
     zero = "give 0 to all who have handed in nothing, even where it may be wrong; it is kept"
     grade.add_argument("--zero-missing", action=argparse.BooleanOptionalAction, help=zero)
     anew = "check everybody anew, with this attnlab, after showing whose marks change"

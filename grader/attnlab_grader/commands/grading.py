@@ -115,7 +115,9 @@ def grade(arguments: Arguments) -> int:
             example = f"attnlab grade {assignment.name} submissions.zip"
             raise AttnlabError(f"Nothing has been taken in yet. Give a zip or a folder: {example}")
         if arguments.path or arguments.roster:
-            Receiver(assignment, downloads).take_in(arguments.path, arguments.roster, say)
+            Receiver(assignment, downloads).take_in(
+                arguments.path, arguments.roster, say, regroup=arguments.regroup
+            )
         if arguments.column:
             assignment.policy.column = find_column(
                 arguments.column, Roll.read(course.state).columns

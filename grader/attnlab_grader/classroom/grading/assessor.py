@@ -13,7 +13,7 @@ from attnlab_grader.classroom.grading.lateness import assess
 from attnlab_grader.classroom.grading.ledger import Entry, Ledger, Shown
 from attnlab_grader.classroom.grading.outcome import Grade, Outcome
 from attnlab_grader.classroom.grading.store import Results
-from attnlab_grader.classroom.grading.students import Student
+from attnlab_grader.classroom.grading.students import Student, group_token
 from attnlab_grader.classroom.intake.sheet import Place, Sheet, marked_cells
 from attnlab_grader.classroom.intake.submission import Submission
 from attnlab_grader.classroom.jobs.job import digest
@@ -41,7 +41,7 @@ def own_tokens(student: Student) -> set[str]:
 def _work_tokens(student: Student) -> set[str]:
     """A group's work may have been marked before it was known to be one."""
     senders = [*student.teams, student.sender] if student.sender else []
-    return {student.work_token, *(sender.token for sender in senders)} - {""}
+    return {*map(group_token, student.teams.values()), *(sender.token for sender in senders)}
 
 
 def _applying(
@@ -189,10 +189,13 @@ class Assessor:
         outcome.is_excused = decided.get(token := student.among(decided), is_excused)
         outcome.is_adjusted |= outcome.is_excused
         if others and token not in decided:
-            outcome.may_be_excused = True
+            outcome.is_provisional = True
             outcome.staff_notes.append(
                 f"{flags.MAY_BE_EXCUSED} {', '.join(others)}, which may be this"
             )
+        if student.attempts and student.attempts[-1].has_successor and not student.is_chosen:
+            outcome.is_provisional = True
+            outcome.staff_notes.append(flags.NOT_DOWNLOADED)
         if outcome.doubt:
             outcome.staff_notes.append(f"{flags.NO_MARK}, as {outcome.doubt}")
         for is_for_student, note in self._about_the_work(outcome):

@@ -10,6 +10,8 @@ from attnlab.errors import AttnlabError
 from attnlab_grader.classroom.grading.downloads import Receipt
 from attnlab_grader.classroom.intake.times import find_zone, parse_time
 
+_A_TERM = 120 * 24 * 3600  # a file that is dated further back than this has lost its date
+
 
 @dataclass(eq=False)
 class Attempt:
@@ -18,6 +20,7 @@ class Attempt:
     receipts: list[Receipt]
     listed: str = ""  # the roster's time that belongs to it
     is_order_known: bool = True  # against the attempt before
+    has_successor: bool = False  # by a roster, whether or not it has been downloaded
 
     @property
     def first(self) -> Receipt:
@@ -98,12 +101,28 @@ def attempts(receipts: Iterable[Receipt], zone: str) -> list[Attempt]:
     return found
 
 
+def _is_after(time: datetime | None, receipt: Receipt, zone: str) -> bool:
+    """Whether this zip was already on the disk, and so cannot have what was handed in then."""
+    is_comparable = time and zone and receipt.saved is not None
+    return bool(
+        is_comparable
+        and time
+        and 0 < time.timestamp() - receipt.downloaded < _A_TERM
+        and time.timestamp() < receipt.taken
+    )
+
+
 def _owner(found: Sequence[Attempt], text: str, time: datetime | None, zone: str) -> Attempt:
     """Of those that were given a time, the first whose download is not older than that time.
 
     Where the dates do not tell, it stays with the one that was first given it with its download.
     """
-    claims = [(a, r) for a in found for r in a.receipts if r.listed == text]
+    claims = [
+        (a, r)
+        for a in found
+        for r in a.receipts
+        if r.listed == text and not _is_after(time, r, zone)
+    ]
     if time and len({attempt for attempt, _ in claims}) > 1:
         on_the_wall = time.astimezone(find_zone(zone or "UTC")).replace(tzinfo=UTC).timestamp()
         for attempt, receipt in claims:
@@ -122,7 +141,8 @@ def _share_out_times(
     """
     last, spare = None, list[tuple[datetime, str]]()
     for attempt in found:
-        listed = (r for r in attempt.receipts if r.listed)
+        ahead = {r: t for r in attempt.receipts if (t := clock[r.listed]) and _is_after(t, r, zone)}
+        listed = (r for r in attempt.receipts if r.listed and r not in ahead)
         claims = [r for r in listed if _owner(found, r.listed, clock[r.listed], zone) is attempt]
         times = [(t, r.listed, (r.upload, r.saved)) for r in claims if (t := clock[r.listed])]
         own = sorted(
@@ -137,6 +157,14 @@ def _share_out_times(
             for time, text, download in own
             if any(other[0] < time and other[2] == download for other in own)
         ]
+        # The same answers in a newer download explain a later time.
+        unexplained = {
+            (t, r.listed)
+            for r, t in ahead.items()
+            if all(t > o[0] for o in own)
+            and all(x.downloaded < t.timestamp() for x in attempt.receipts)
+        }
+        attempt.has_successor, spare = bool(unexplained), sorted({*spare, *unexplained})
 
 
 def counted(found: Sequence[Attempt]) -> Attempt | None:

@@ -49,6 +49,10 @@ class Matcher:
                 self._groups[_as_in_a_download(row.group)].append(person)
         self._groups.pop("", None)
 
+    def uploader(self, sender: Sender) -> list[Person]:
+        """The member whose number a Canvas group's file has."""
+        return self._roster.with_canvas_id(sender.id) if sender.layout == "canvas" else []
+
     def fit(self, sender: Sender) -> Fit:
         match = self._match(sender)
         if match.people and (not match.team or _as_in_a_download(match.team) in self._groups):

@@ -44,7 +44,7 @@ class Outcome:
     seen: dict[Place, dict[str, Any]] = field(default_factory=dict)  # what a marker would mark
     late: Lateness = field(default_factory=Lateness)
     is_excused: bool = False
-    may_be_excused: bool = False
+    is_provisional: bool = False  # for another reason than a pending answer
     is_adjusted: bool = False  # has a mark, a comment or an extension that their group has not
     unanswered: int = 0
     notes: list[str] = field(default_factory=list)  # the student sees these
@@ -88,7 +88,7 @@ class Outcome:
     @property
     def final(self) -> float | None:
         """The score, once nothing but a new decision can change it."""
-        return None if self.pending or self.may_be_excused else self.score
+        return None if self.pending or self.is_provisional else self.score
 
     @property
     def max_score(self) -> float:

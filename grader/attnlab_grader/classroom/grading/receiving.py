@@ -31,6 +31,22 @@ def _refuse_another_worksheet(before: dict[Sender, Match], now: dict[Sender, Mat
         raise UnclearError(problem, "Is it this assignment's?")
 
 
+def _refuse_other_groups(
+    before: dict[Sender, Match], now: dict[Sender, Match], matcher: Matcher
+) -> None:
+    """An LMS exports its groups as they are today, which may be the next project's."""
+    for sender, match in now.items():
+        earlier = before.get(sender, Match(matcher.uploader(sender), match.team))
+        ids = {id for person in match.people for id in (person.id, *person.former_ids)}
+        gone = [p.id for p in earlier.people if p.id not in ids and not p.is_numbered]
+        if earlier.team and gone:
+            problem = f"by this roster, {some(gone)} would lose the work of {earlier.team}"
+            advice = (
+                "Give the groups as they were, or if these are this assignment's, add --regroup."
+            )
+            raise UnclearError(problem, advice)
+
+
 @dataclass(frozen=True)
 class Receiver:
     assignment: Assignment
@@ -95,7 +111,9 @@ class Receiver:
                 raise AttnlabError(f"{problem}. Is it the right download?")
         return receipts
 
-    def take_in(self, path: Path | None, rosters: Sequence[Path], tell: Tell) -> None:
+    def take_in(
+        self, path: Path | None, rosters: Sequence[Path], tell: Tell, *, regroup: bool = False
+    ) -> None:
         assignment, course = self.assignment, self.assignment.course
         if path and course.root.is_relative_to(path.resolve()):
             raise AttnlabError(f"{path} holds the course itself. Give only the submissions.")
@@ -114,13 +132,25 @@ class Receiver:
                     receipts = self._receipts(path, found[0], matcher, matches)
             if is_a_worksheet := any(row.participant for row in rows):
                 _refuse_another_worksheet(before, matches)
+            if not regroup:
+                _refuse_other_groups(before, matches, matcher)
             has_moodle = any(sender.layout == "moodle" for sender in matches)
             given = {row.id or row.participant: row.submitted for row in rows if row.submitted}
 
+            sent = {p.id for sender in known for p in matches[sender].people}
+            waiting = {id: row.submitted for id, row in matcher.listing.items() if id not in sent}
+
             def time_of(sender: Sender) -> str:
-                if is_a_worksheet and has_moodle and sender.layout != "moodle":
+                if (
+                    listings.moodle
+                    and (is_a_worksheet or not rosters)
+                    and has_moodle
+                    and sender.layout != "moodle"
+                ):
                     return ""  # it knows nothing of what came by mail
-                return max((given.get(p.id, "") for p in matches[sender].people), default="")
+                # A time that has been waiting for a student's first download belongs to that.
+                times = given if sender in known or rosters else waiting
+                return max((times.get(p.id, "") for p in matches[sender].people), default="")
 
             receipts = [replace(receipt, listed=time_of(receipt.sender)) for receipt in receipts]
             # For the others, a time belongs to what they have handed in by now.

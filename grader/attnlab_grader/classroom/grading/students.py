@@ -21,6 +21,10 @@ _UNSAFE = re.compile(r'[/\\*?\[\]<>"&\x00-\x1f\x7f-\x9f\ud800-\udfff]|^[.\s]')
 _LONGEST_KEY = 50
 
 
+def group_token(name: str) -> str:
+    return f"group:{folded(name)}"
+
+
 @dataclass
 class Student:
     person: Person
@@ -51,9 +55,7 @@ class Student:
     @property
     def work_token(self) -> str:
         """The same for a group, whichever member's name its file is under."""
-        return (
-            f"group:{folded(self.team)}" if self.team else self.sender.token if self.sender else ""
-        )
+        return group_token(self.team) if self.team else self.sender.token if self.sender else ""
 
     def among(self, decisions: Mapping[str, object]) -> str:
         """The token under which these have something for this student, or else their first."""
@@ -97,6 +99,9 @@ def _gather(receipts: Mapping[Sender, Sequence[Receipt]], matcher: Matcher) -> d
         person = student.person
         aliases = (a for a in (*person.former_ids, *person.other_ids) if a not in students)
         own = [f"id:{alias}" for alias in (id, *aliases)]
+        if number := student.listing and student.listing.participant:
+            # It is all that is known of them while Moodle hides the names.
+            own.insert(0 if person.is_numbered else len(own), f"participant:{number}")
         sent = [sender.token for sender in student.senders]
         student.tokens = [*own, *sent] if id in matcher.people else [*sent, *own]
     return students

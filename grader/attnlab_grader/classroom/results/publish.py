@@ -9,7 +9,6 @@ from attnlab_grader.classroom.grading.progress import some
 from attnlab_grader.classroom.grading.run import Grading
 from attnlab_grader.classroom.grading.students import Student
 from attnlab_grader.classroom.handouts.archive import File, write_zip
-from attnlab_grader.classroom.intake.lms_names import Sender
 from attnlab_grader.classroom.intake.submission import printable
 from attnlab_grader.classroom.results import tables
 from attnlab_grader.classroom.results.class_report import ClassReport
@@ -31,8 +30,9 @@ _NO_COLUMN = (
     "canvas.csv is out of {:g}. To fit it to a column of Canvas's, with its points and excusals: "
     "attnlab grade {} --column TITLE"
 )
-_PRIVATE = (
-    "Not in feedback.zip, as the page has one member's own reasons: {}. Send it from feedback/."
+_LEFT_OUT = (
+    "Not in feedback.zip, as their work came another way, or their page differs from their "
+    "group's: {}. Send these from feedback/."
 )
 
 
@@ -90,33 +90,38 @@ def _for_the_lms(grading: Grading, done: Published) -> dict[str, tuple[str, str]
     return {"canvas.csv": (printable(purpose), tables.canvas_table(rows, name, column))}
 
 
-def _reply_to(student: Student, sender: Sender) -> str:
-    if sender.layout != "moodle":
-        return sender.reply_to
-    if not (student.listing and student.listing.participant):
-        return ""  # the number may be anybody's
-    if student.teams.get(sender) == sender.name:
-        return sender.reply_to.replace("Participant", sender.name, 1)
-    return sender.reply_to.replace(sender.id, student.listing.participant, 1)
+def _reply_names(student: Student) -> dict[str, bool]:
+    """What the LMS takes as their feedback, and whether that goes to a whole group."""
+    listing, names = student.listing, {}
+    number = listing.participant if listing else ""
+    own = f"Participant_{number}_assignsubmission_file_feedback.html"
+    for sender in student.senders:
+        is_shared = student.teams.get(sender) == sender.name
+        if sender.layout != "moodle":
+            names[sender.reply_to] = is_shared
+        elif number:  # without the worksheet, a number may be anybody's
+            names[sender.reply_to.replace("Participant", sender.name, 1) if is_shared else own] = (
+                is_shared
+            )
+    if listing and number and not listing.group:
+        names[own] = False  # by whichever route their work came
+    return {printable(name): is_shared for name, is_shared in names.items() if name}
 
 
 def _replies(done: Published) -> dict[str, str]:
     """Whose page goes under each name. A group's reaches every member, so it is nobody's own."""
-    replies, withheld = dict[str, str](), dict[str, str]()
+    replies, left_out = dict[str, str](), []
     for row in (row for row in done.rows if row.student.has_handed_in):
-        student = row.student
-        # Moodle takes feedback for a participant, whichever submission it is about.
-        chosen = [student.sender] if student.sender and student.sender.layout == "moodle" else []
-        for sender in student.senders or [
-            s for s in chosen if not student.listing or not student.listing.group
-        ]:
-            name = printable(_reply_to(student, sender))
-            if student.teams.get(sender) == sender.name and (row.is_adjusted or not student.team):
-                withheld[name] = sender.name
-            elif name:
-                replies.setdefault(name, student.key)
-    if teams := sorted(team for name, team in withheld.items() if name and name not in replies):
-        done.remarks.append(_PRIVATE.format(some(teams)))
+        is_personal = row.is_adjusted or not row.student.team
+        names = [
+            n
+            for n, is_shared in _reply_names(row.student).items()
+            if not (is_shared and is_personal)
+        ]
+        replies |= {name: row.student.key for name in names if name not in replies}
+        left_out += [] if names else [row["student"]]
+    if left_out and any(_reply_names(row.student) for row in done.rows):
+        done.remarks.append(_LEFT_OUT.format(some(left_out)))
     return replies
 
 

@@ -29,6 +29,7 @@ _WORTH_A_LOOK = {
     flags.ADDED_SINCE: ("Their copy lacks a question that was added", "it counts as 0"),
     flags.NO_TIME: ("No time of handing in, so on time", "--roster can give the times"),
     flags.LATE_ON_CANVAS: ("Late on Canvas, whose download has no times", "its own policy applies"),
+    flags.NOT_DOWNLOADED: ("Handed in again since, so not in the LMS's table", "download again"),
     flags.STALE: ("Marked by hand before a change, so pending again", "mark it in formgrader"),
     flags.HELD_DOWN: ("Set below what the checker now gives", "see override --undo"),
     flags.NEWER_CHECKER: ("Pending, as a newer checker took points", "settle each, or use --force"),

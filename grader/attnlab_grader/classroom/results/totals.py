@@ -21,7 +21,9 @@ class Total:
     marks: dict[str, float | str] = field(default_factory=dict)
 
     @property
-    def total(self) -> float | None:
+    def total(self) -> float | str | None:
+        if set(self.marks.values()) == {EXCUSED}:
+            return EXCUSED
         if PENDING in self.marks.values():
             return None
         return sum(mark for mark in self.marks.values() if not isinstance(mark, str))
@@ -57,8 +59,8 @@ class Totals:
         owed = sum(
             points for name, points in self._points.items() if each.marks.get(name) != EXCUSED
         )
-        if each.total is None or not owed:
-            return None if owed else EXCUSED
+        if not isinstance(each.total, int | float) or not owed:
+            return each.total
         return each.total * sum(self._points.values()) / owed
 
     def canvas_table(self) -> str:
