@@ -148,7 +148,9 @@ def _assign_keys(
         folders = [s.id for s in student.senders if s.layout == "folder" and s not in student.teams]
         earlier = [own, *(alias for alias in (*person.other_ids, *by_name) if alias not in ids)]
         known = [id for id in folders if id in collected]
-        known += [id for id in (*person.ids, *folders) if id in collected and id not in ids - {own}]
+        known += [
+            id for id in (*person.ids, *folders) if id in collected and (id == own or id not in ids)
+        ]
         known += [key for key in map(_key_for, earlier) if key in enrolled]
         student.key = next((key for key in known if key not in used), _key_for(own))
         while student.key in used:
