@@ -2,13 +2,14 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 
 import attnlab
-from attnlab.gpu import tensor_bench
-from attnlab.library import api
+from attnlab.gpu import tensor_bench, tuning
+from attnlab.library import api, cuda
 from attnlab.library.cuda import MMA
 
 EPSILON = {torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
@@ -18,6 +19,12 @@ EPSILON = {torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
 def needs_ampere(request):
     if request.node.get_closest_marker("gpu") and attnlab.find_gpu().architecture < 80:
         pytest.skip("tensor cores of compute capability 8.0 are needed")
+
+
+@pytest.fixture(params=["mma_prefill", "cuda_mma_attention"])
+def either_kernel(request, monkeypatch):
+    """The library's kernel, and assignment 10's answer in its place."""
+    monkeypatch.setattr(cuda, "MMA", replace(MMA, name=request.param))
 
 
 def random_problem(seed, dtype, device):
@@ -44,7 +51,7 @@ def random_problem(seed, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", EPSILON)
-def test_it_matches_the_oracle(device, dtype):
+def test_it_matches_the_oracle(device, dtype, either_kernel):
     for seed in range(30):
         (q, k, v), options = random_problem(seed, dtype, device)
         result = attnlab.attention(q, k, v, impl="cuda_mma", **options)
@@ -59,18 +66,31 @@ def test_it_matches_the_oracle(device, dtype):
         ([1, -1], [3e38, -3e38], [1, 2], False, [1, 2]),
         ([1], [-104] * 70 + [0], [1] * 70 + [2], False, [2]),
         ([0], [0] * 128, [1024] * 128, False, [1024]),
+        ([1], [1e10] * 70 + [1e10 + 2**27], [1] * 70 + [2], False, [2]),
         ([0, 0], [0], [7], "bottom_right", [0, 7]),
         ([math.nan, 0], [0, 0], [1, 3], False, [math.nan, 2]),
         ([1, 1], [0, math.nan], [1, 3], True, [1, math.nan]),
     ],
 )
-def test_at_the_edges(device, q, k, v, causal, expected):
+def test_at_the_edges(device, q, k, v, causal, expected, either_kernel):
     def rows(column):
         first = torch.tensor(column, dtype=torch.bfloat16, device=device).reshape(1, 1, -1, 1)
         return torch.nn.functional.pad(first, (0, 63))
 
     result = attnlab.attention(*map(rows, (q, k, v)), impl="cuda_mma", causal=causal, scale=1)
     assert result[0, 0, :, 0].tolist() == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("dtype", EPSILON)
+@pytest.mark.parametrize("step", [0.02, 0.08, -0.08, 1])
+def test_a_maximum_that_creeps_or_leaps(device, dtype, step, either_kernel):
+    """Up to a point a new maximum rescales nothing, so the weights pass 1."""
+    q, k, v = torch.zeros(1, 1, 3, 64), torch.zeros(1, 1, 400, 64), torch.rand(1, 1, 400, 64)
+    q[..., 0], k[..., 0] = torch.tensor([1, 0.5, -1]), step * torch.arange(400)
+    q, k, v = (x.to(device, dtype) for x in (q, k, v))
+    result = attnlab.attention(q, k, v, impl="cuda_mma", scale=1).cpu().double()
+    expected = attnlab.attention_oracle(q, k, v, scale=1)
+    torch.testing.assert_close(result, expected, rtol=EPSILON[dtype], atol=0)
 
 
 def test_it_refuses_by_name_what_it_lacks(device):
@@ -109,16 +129,28 @@ def test_auto_picks_it_where_it_applies(dtype, size, capability, chosen, monkeyp
     assert attnlab.attention(x, x, x) == chosen
 
 
-@pytest.mark.parametrize("size", [64, 128])
-def test_both_products_are_on_tensor_cores_with_no_finding_and_no_conflict(size):
-    kernel = attnlab.CudaKernel(MMA.name, MMA.source(torch.float16).code)
+@pytest.mark.parametrize(
+    "name, size, seen, overlapped",
+    [
+        # All but q and the first keys.
+        ("cuda_mma_attention", 64, 10 / 16, 7 / 9),
+        ("cuda_mma_attention", 128, 10 / 16, 7 / 9),
+        # Blocks of 128 queries. All but q and the first keys and values.
+        ("mma_prefill", 64, 3 / 4, 6 / 10),
+        ("mma_prefill", 128, 3 / 4, 7 / 10),
+    ],
+)
+def test_both_products_are_on_tensor_cores_with_no_finding_and_no_conflict(
+    name, size, seen, overlapped
+):
+    kernel = attnlab.CudaKernel(name, replace(MMA, name=name).source(torch.float16).code)
     tensors = torch.randn(4, 1, 1, 256, size).half()
     full, causal = kernel.count(*tensors), kernel.count(*tensors, causal=True)
     assert (full.findings, causal.findings, full.bank_conflicts) == ((), (), 0)
     assert full.tensor_flops == 4 * 256 * 256 * size
     assert full.tensor_share > 0.98
-    assert causal.mmas == full.mmas * 10 // 16
-    assert full.overlapped_bytes == full.async_bytes * 7 // 9  # all but q and the first keys
+    assert causal.mmas == full.mmas * seen
+    assert full.overlapped_bytes == round(full.async_bytes * overlapped)
     assert all(
         line.async_bytes
         for line in full.lines
@@ -137,3 +169,12 @@ def test_the_benchmark_will_not_time_a_wrong_result(monkeypatch):
     monkeypatch.setitem(api._ON_CUDA, "cuda_mma", lambda q, *rest: torch.zeros_like(q))
     with pytest.raises(attnlab.AttnlabError, match=r"attnlab at .* is wrong"):
         tensor_bench.compare((1, 1, 1, 1024, 64), torch.float16, False, "cpu", rounds=1)
+
+
+@pytest.mark.slow
+def test_every_tiling_of_the_sweep_is_right_on_the_emulator(monkeypatch):
+    """The sweep validates each. With ragged lengths, every kind of tile is met."""
+    monkeypatch.setattr(tuning, "time_on", lambda _, calls, rounds: {name: [1] for name in calls})
+    tilings = [tuning.TILINGS[n + n // 2 % 2] for n in range(0, len(tuning.TILINGS), 2)]
+    table = list(tuning.sweep(tilings, [(1, 1, 1, 150, 64), (1, 1, 1, 150, 128)], "cpu"))
+    assert {line.split()[0] for line in table} >= set(tilings)

@@ -17,7 +17,7 @@ SHAPES = [(16_384 // n, 2048 // d, 2048 // d, n, d) for d in (64, 128) for n in 
 PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 
 
-def _held_to(backend: SDPBackend, call: Call) -> Call | None:
+def held_to(backend: SDPBackend, call: Call) -> Call | None:
     """None if this build of torch, or this card, lacks that back end."""
 
     def held() -> torch.Tensor:
@@ -37,7 +37,7 @@ def compare(
 ) -> dict[str, Any]:
     work = Attention(shape, dtype, causal, device)
     calls = {"attnlab": work.ours("cuda_mma")}
-    calls |= {name: call for name, peer in PEERS.items() if (call := _held_to(peer, work.torch))}
+    calls |= {name: call for name, peer in PEERS.items() if (call := held_to(peer, work.torch))}
     times = time_on(device, {name: work.validated(name, c) for name, c in calls.items()}, rounds)
     ratios = {n: harness.speed_ratio(times["attnlab"], times[n])[1] for n in PEERS if n in times}
     return {
@@ -48,9 +48,13 @@ def compare(
     }
 
 
+def why_not() -> str:
+    return "it needs compute capability 8.0" if torch.cuda.get_device_capability() < (8, 0) else ""
+
+
 def run(progress: Callable[[str], object]) -> dict[str, Any]:
-    if torch.cuda.get_device_capability() < (8, 0):
-        return {"skipped": "it needs compute capability 8.0"}
+    if reason := why_not():
+        return {"skipped": reason}
     rows = []
     for shape in SHAPES:
         progress(f"timing the tensor-core kernel at {list(shape)}")

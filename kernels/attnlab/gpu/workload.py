@@ -7,7 +7,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from attnlab.library.api import attention
+from attnlab.library.cuda import Reference
 from attnlab.oracles.attention import attention_oracle
+from attnlab.running.arguments import Options
 from attnlab.timing import harness
 from attnlab.timing.points import attention_flops
 
@@ -26,9 +28,9 @@ class Attention:
         self, shape: tuple[int, ...], dtype: torch.dtype, causal: bool, device: str
     ) -> None:
         b, hq, hkv, length, d = self._shape = shape
-        generator = torch.Generator().manual_seed(0)
+        generator = torch.Generator(device).manual_seed(0)
         q, k, v = self._qkv = [
-            torch.randn(b, heads, length, d, generator=generator).to(device, dtype)
+            torch.randn(b, heads, length, d, generator=generator, device=device).to(dtype)
             for heads in (hq, hkv, hkv)
         ]
         self._dtype, self._causal = dtype, causal
@@ -46,6 +48,16 @@ class Attention:
 
     def ours(self, impl: str) -> Call:
         return partial(attention, *self._qkv, causal=self._causal, impl=impl)
+
+    def by(self, kernel: Reference) -> Call:
+        """A kernel that no `impl` names."""
+        out, options = torch.empty_like(self._qkv[0]), Options(causal=self._causal)
+
+        def call() -> torch.Tensor:
+            kernel([*self._qkv, out], options)
+            return out
+
+        return call
 
     def validated(self, name: str, call: Call) -> Call:
         result = call()[-1:, -1:, -_ROWS_CHECKED:].cpu()

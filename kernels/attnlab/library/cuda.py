@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from attnlab.answers.sources import solution
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.gpu_runner import build_for_gpu
+from attnlab.building.extension import Extension
 from attnlab.building.source import Source
 from attnlab.kernel import CudaKernel
+from attnlab.library.native import TUNED_DIRECTORY
 from attnlab.oracles.validation import check_tensor
 from attnlab.running.arguments import Options
 from attnlab.running.in_process import InProcessGpuKernel, view_words
@@ -34,11 +36,15 @@ class Reference:
     name: str
     assignment: str
     nvcc_flags: tuple[str, ...] = ()
+    macros: str = ""  # go before the code
 
     def source(self, dtype: torch.dtype) -> Source:
-        """The answer key, built for one type alone."""
-        code = solution(self.name, CUDA, self.assignment).flattened()
+        """For one type alone."""
+        code = self.macros + solution(self.name, CUDA, self.assignment, TUNED_DIRECTORY).flattened()
         return Source(self.name, f"{code}INSTANTIATE({self.name}, {_C_TYPES[dtype]});\n")
+
+    def build(self, dtype: torch.dtype, architecture: int) -> Extension:
+        return build_for_gpu(self.source(dtype), [architecture], self.nvcc_flags)
 
     def __call__(self, tensors: Sequence[torch.Tensor], options: Options | None = None) -> None:
         first = tensors[0]
@@ -57,7 +63,7 @@ class Reference:
 
 FLASH = Reference("cuda_flash_attention", "09_cuda_flash")
 # Floats below 1e-38 become 0, which spares each exponential three instructions.
-MMA = Reference("cuda_mma_attention", "10_tensor_cores", ("--ftz=true",))
+MMA = Reference("mma_prefill", "10_tensor_cores", ("--ftz=true",))
 TRACE = Reference("cuda_trace", "08_cuda_trace")
 
 
@@ -71,10 +77,7 @@ def _emulated(reference: Reference, dtype: torch.dtype) -> CudaKernel:
 @functools.cache
 def _on_gpu(reference: Reference, dtype: torch.dtype, device: int) -> InProcessGpuKernel:
     major, minor = torch.cuda.get_device_capability(device)
-    library = build_for_gpu(
-        reference.source(dtype), [10 * major + minor], reference.nvcc_flags
-    ).library
-    return InProcessGpuKernel(reference.name, library)
+    return InProcessGpuKernel(reference.name, reference.build(dtype, 10 * major + minor).library)
 
 
 def _attend(
@@ -132,6 +135,9 @@ def mma_attention(
     """As flash_attention, on tensor cores."""
     if refusal := mma_refusal(q, v):
         raise refusal
+    if (scale := options.scale) is not None and scale <= 0:
+        # The kernel takes the maximum before it scales, so q carries the sign. That is exact.
+        q, options = q * (-1 if scale else 0), replace(options, scale=-scale or 1)
     return _attend(MMA, "cuda_mma", [_in_chunks(x) for x in (q, k, v)], options, layout)
 
 

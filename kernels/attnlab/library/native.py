@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from attnlab.answers.sources import ANSWERS_DIRECTORY, answer_path, solution
+from attnlab.answers.sources import solution
 from attnlab.backends.cpp.backend import CPP
 from attnlab.building.source import Source
 from attnlab.running.in_process import InProcessKernel
@@ -29,10 +29,7 @@ def new_floats(*shape: int) -> torch.Tensor:
 
 def native_source(name: str, assignment: str, dtype: torch.dtype | None = None) -> Source:
     """With the files that it includes. A template is built for `dtype` alone."""
-    folder = (
-        TUNED_DIRECTORY if answer_path(name, CPP, TUNED_DIRECTORY).exists() else ANSWERS_DIRECTORY
-    )
-    source = solution(name, CPP, assignment, folder)
+    source = solution(name, CPP, assignment, TUNED_DIRECTORY)
     instance = f"INSTANTIATE({name}, {_C_TYPES[dtype]});\n" if dtype else ""
     return replace(source, code=source.code + instance)
 

@@ -174,8 +174,10 @@ class TestWithRealNvcc:
     @pytest.mark.parametrize("as_library", [False, True])
     def test_the_tensor_core_kernel_builds_with_no_spill_and_no_warning(self, as_library):
         flags = [*SPILLS, *MMA.nvcc_flags * as_library]
-        source = Source(MMA.name, EXERCISES[MMA.name].solution)
-        assert build_for_gpu(source, [80, 89, 90], flags).warnings == ""
+        answer = Source(STEPS[-1], EXERCISES[STEPS[-1]].solution)
+        library = [MMA.source(dtype) for dtype in (torch.float16, torch.bfloat16)]
+        for source in library if as_library else [answer]:
+            assert build_for_gpu(source, [80, 89, 90], flags).warnings == ""
 
     def test_the_rest_of_the_inline_ptx_builds(self):
         steps = [Source(name, EXERCISES[name].solution) for name in STEPS[:-1]]
