@@ -114,7 +114,7 @@ def test_gradescope_leaves_timed_points_out_unless_asked(course, attnlab):
         assert f"points to {points}." in attnlab("gradescope", "07_simd", *options)
         with zipfile.ZipFile("07_simd-gradescope.zip") as archive:
             assert json.loads(archive.read("private/scheme.json"))["timing"] == bool(options)
-    assert "from 2 to 40" in attnlab("gradescope", "07_simd", "--minutes", 60, status=2)
+    assert "from 10 to 40" in attnlab("gradescope", "07_simd", "--minutes", 60, status=2)
 
 
 def container(root, has_namespaces):

@@ -10,7 +10,7 @@ from attnlab_grader.classroom.handouts.archive import File, packages, write_zip
 from attnlab_grader.classroom.jobs.job import digest
 from attnlab_grader.classroom.jobs.scheme import Scheme
 
-MINUTES = range(2, 41)
+MINUTES = range(10, 41)  # with less, an exercise's share would not cover the first build
 
 
 def _files(assignment: Assignment, scheme: Scheme, minutes: int) -> Iterator[File]:

@@ -17,7 +17,7 @@ struct Tiling {
   static constexpr bool kQInRegisters = QInRegisters;
   static constexpr int kMinBlocks = MinBlocks;  // on an SM, which caps the registers of a thread
   static constexpr int kSharedElements = (Br + 2 * Stages * Bc) * D;
-  // O is rescaled only when a maximum has grown by this many powers of 2, as in FlashAttention-4.
+  // O is rescaled only when a maximum has grown by this many powers of 2.
   // Until then a weight may reach 256, which either 16-bit type holds as exactly as it does 1.
   static constexpr bool kLazyRescale = LazyRescale;
   static constexpr float kSlack = 8.0f;
