@@ -224,3 +224,11 @@ def test_a_mark_given_straight_after_a_release_is_out_of_the_new_points(attnlab)
     mark("s01", 3)
     attnlab("grade", A)
     assert marks("answer-decode")["s01"] == "3"
+
+
+@pytest.mark.usefixtures("graded")
+def test_a_graded_question_cannot_be_renamed(attnlab):
+    edit_source(lambda cells: cells["answer-decode"].metadata.nbgrader.update(grade_id="q1"))
+    assert "Put the id back" in attnlab("release", A, status=2)
+    attnlab("grade", A)
+    assert marks()["s01"] == "20"

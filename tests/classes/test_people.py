@@ -474,3 +474,18 @@ def test_decisions_made_blind_follow_the_names(attnlab):
         {"student01": "20", "student02": ""},
         {"Participant 31": "20"},
     )
+
+
+@pytest.mark.parametrize("lms", ["canvas", "moodle"])
+def test_no_zero_replaces_a_grade_that_was_given_in_the_lms(lms, attnlab):
+    if lms == "canvas":
+        text = export_with(A).read_text().replace("EX,", "0.00,", 1).replace("EX,", "20.00,", 1)
+        files = {from_canvas(3, 903): work(), "studenttest_5999_904_a.ipynb": work()}
+    else:
+        text = worksheet({1: "-", 2: "-", 3: ON_TIME, 4: "-"}).read_text()
+        text, files = (
+            text.replace("2@example.org,Submitted,,", "2@example.org,x,,20.00"),
+            {from_moodle(3): work()},
+        )
+    attnlab("grade", A, download("all.zip", files), "--roster", saved("r.csv", text))
+    assert list(marks().values()) == ["0", "", "20", "0"]

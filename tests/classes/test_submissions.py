@@ -28,6 +28,7 @@ from tests.classes.term import (
     marks,
     new_question,
     page,
+    saved,
     work,
     worksheet,
 )
@@ -226,3 +227,40 @@ def test_a_worksheet_that_is_newer_than_its_zip_waits_for_the_next(attnlab):
     assert (marks()["student01"], for_moodle()) == ("17", {})
     attnlab("grade", A, download("2.zip", {from_moodle(1): work(), from_moodle(2): work()}, 2021))
     assert for_moodle() == {"Participant 31": "17.6", "Participant 32": "17.6"}
+
+
+@pytest.mark.parametrize("between", [answered(A), work("gqa")])
+def test_work_that_is_restored_keeps_its_first_time(between, attnlab):
+    attnlab(*DUE)
+    times = (ON_TIME, LATE, "Tuesday, 16 March 2027, 9:05 AM")
+    for year, book, time in zip((2020, 2021, 2022), (work(), between, work()), times, strict=True):
+        attnlab(
+            "grade",
+            A,
+            download("all.zip", {from_moodle(1): book}, year),
+            "--roster",
+            worksheet({1: time}),
+        )
+    assert marks() == {"student01": "20"}
+    assert len(attnlab("submissions", A).splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        "Submitted - Extension granted until: Thursday, 18 March 2027, 11:59 PM -  - ",
+        "Abgegeben - Verlängertes Abgabeende bis: Donnerstag, 18. März 2027, 23:59",
+    ],
+)
+def test_an_extension_that_moodle_granted_counts(status, attnlab):
+    attnlab(*DUE)
+    roster = worksheet({1: LATE, 2: LATE})
+    saved(roster, roster.read_text().replace("Submitted", f'"{status}"', 1))
+    attnlab(
+        "grade",
+        A,
+        download("all.zip", {from_moodle(n): work() for n in (1, 2)}),
+        "--roster",
+        roster,
+    )
+    assert marks() == {"student01": "20", "student02": "17.6"}

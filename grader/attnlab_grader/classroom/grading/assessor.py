@@ -188,6 +188,14 @@ class Assessor:
         is_excused, others = self.columns.excusals(student.person)
         outcome.is_excused = decided.get(token := student.among(decided), is_excused)
         outcome.is_adjusted |= outcome.is_excused
+        column, listing = self.columns.own, student.listing
+        in_lms = (
+            column.cell(student.person.canvas_id) if column else listing.grade if listing else ""
+        )
+        if not (student.has_handed_in or self.assignment.policy.zero_missing) and set(in_lms) & set(
+            "123456789"
+        ):
+            student.doubt = f"the LMS already has {in_lms} for them"
         if others and token not in decided:
             outcome.is_provisional = True
             outcome.staff_notes.append(

@@ -98,7 +98,16 @@ def attempts(receipts: Iterable[Receipt], zone: str) -> list[Attempt]:
             is_known = any(a is not None and b is not None and a != b for a, b in pairs)
             found.append(Attempt([receipt], is_order_known=is_known or not found))
     _share_out_times(found, clock, zone)
-    return found
+    # Answers that a student has gone back to are the newest, and keep their first time.
+    by_answers: dict[str, Attempt] = {}
+    for attempt in found:
+        if earlier := by_answers.pop(attempt.first.answers, None):
+            attempt.receipts[:0], attempt.listed = (
+                earlier.receipts,
+                earlier.listed or attempt.listed,
+            )
+        by_answers[attempt.first.answers] = attempt
+    return list(by_answers.values())
 
 
 def _is_after(time: datetime | None, receipt: Receipt, zone: str) -> bool:

@@ -45,6 +45,12 @@ def assess(
         except AttnlabError as error:
             found.staff_notes.append(f"the roster's time was not used: {error}")
     granted = policy.extensions.get(student.among(policy.extensions))
+    if due and not granted and student.listing and student.listing.extension:
+        try:
+            until = parse_time(student.listing.extension, policy.zone)
+            granted = {"until": until.isoformat(), "reason": "granted in Moodle"}
+        except AttnlabError as error:
+            found.staff_notes.append(f"Moodle's extension was not used: {error}")
     if due and granted:
         found.extension = max(datetime.fromisoformat(granted["until"]) - due, timedelta())
     if due and found.extension:

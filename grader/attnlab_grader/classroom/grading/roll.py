@@ -90,7 +90,7 @@ class Roll:
         for column in given.columns:
             old = self.columns.get(number := column.title.rpartition("(")[2][:-1], column)
             self.columns[number] = both = old.joined(column)
-            lifted = (id for id in column.excusals if old.excuses(id) and not both.excuses(id))
+            lifted = (id for id in column.cells if old.excuses(id) and not both.excuses(id))
             for person in (p for id in lifted for p in self.roster.with_canvas_id(id)):
                 tell(f"By this newer export, {person.id} is no longer excused from {both.title}.")
         return rows

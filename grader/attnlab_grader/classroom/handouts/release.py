@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from attnlab_grader.classroom.grading.migration import opened
 from attnlab_grader.classroom.grading.releases import sheets_in
 from attnlab_grader.classroom.grading.run import Grading
 from attnlab_grader.classroom.handouts.contents import Contents, contents_of
+from attnlab_grader.classroom.intake.sheet import Sheet
 
 _LEFT_OUT = "Left out, as no notebook of the assignment names them: %s"
 
@@ -34,6 +35,21 @@ def _setting(layout: Any, **values: Any) -> Iterator[None]:
             stack.callback(setattr, layout, name, getattr(layout, name))
             setattr(layout, name, value)
         yield
+
+
+def _refuse_renaming(before: Sequence[Sheet], now: Mapping[str, Sheet]) -> None:
+    """Answers and marks are stored under a cell's grade id, and would all count for nothing."""
+    for sheet in (sheet for sheet in before if sheet.name in now):
+        kept = {cell.grade_id for cell in now[sheet.name].cells}
+        gone = {
+            c.ids[1:]: c.grade_id for c in sheet.cells if c.is_marked and c.grade_id not in kept
+        }
+        for cell in now[sheet.name].cells:
+            if cell.is_marked and cell.ids[1:] and (old := gone.get(cell.ids[1:])):
+                advice = "Put the id back. For a different question, make a new cell."
+                raise AttnlabError(
+                    f"{old} has been graded, and is now called {cell.grade_id}. {advice}"
+                )
 
 
 class Generate(GenerateAssignment):  # type: ignore[misc]
@@ -84,6 +100,8 @@ class Generate(GenerateAssignment):  # type: ignore[misc]
                     sheets = {s.name: s for s in sheets_in(self._rehearse(assignment, scratch))}
                 if self.coursedir.notebook_id != "*" and assignment.has_release:
                     sheets = {sheet.name: sheet for sheet in assignment.sheets} | sheets
+                if (assignment.state / "downloads").exists():
+                    _refuse_renaming(assignment.sheets, sheets)
                 with open_book(assignment) as book:
                     Ledger(book).align(list(sheets.values()))
             super().start()

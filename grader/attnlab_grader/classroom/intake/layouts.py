@@ -37,6 +37,7 @@ CLASS_BYTES = 32 * 2**30
 _LOOSE_FILE = re.compile(r"(?i)(?P<id>[^.].*?)\.(?P<kind>ipynb|zip|tar|tar\.gz|tgz)")
 _EXCHANGE = re.compile(r"(?P<id>.+)\+(?P<assignment>[^+]+)\+(?P<time>\d{4}-[^+]+)(\+.*)?")
 _SECTION = re.compile(r"(?i)(^|[\W_])(section|sec|class|cohort|tutorial|seminar)([\W\d_]|[a-z]?$)")
+_CANVAS_TEST_STUDENT = ("studenttest", "teststudent")
 
 Entries = Callable[[], Iterable[Entry]]
 
@@ -223,7 +224,8 @@ class _Sorter:
         for item in items:
             loose = _LOOSE_FILE.fullmatch(item.name)
             if named := self._lms_name(item):
-                yield replace(self._from_lms(item, named), place=place)
+                if named.sender.name not in _CANVAS_TEST_STUDENT:
+                    yield replace(self._from_lms(item, named), place=place)
             elif item.children and (found := _EXCHANGE.fullmatch(item.name)):
                 if found["assignment"] == self.assignment:
                     yield _whole(found["id"], item, _utc(found["time"]))

@@ -37,6 +37,8 @@ class Listing:
     participant: str = ""  # Moodle's number
     group: str = ""
     submitted: str = ""  # a time, as the file gives it
+    extension: str = ""  # likewise, one granted in Moodle
+    grade: str = ""  # that Moodle has already
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,23 @@ class Column:
     title: str
     points: float | None
     listed_at: float  # the export's date
-    # By Canvas's id: the date of an export that had them, and whether they were excused in it.
-    excusals: Mapping[str, tuple[float, bool]]
+    # By Canvas's id: the date of an export that had them, and their cell in it.
+    cells: Mapping[str, tuple[float, str]]
+
+    def cell(self, canvas_id: str) -> str:
+        return self.cells.get(canvas_id, (0, ""))[1]
 
     def excuses(self, canvas_id: str) -> bool:
-        return self.excusals.get(canvas_id, (0, False))[1]
+        return self.cell(canvas_id).upper() in ("EX", "EXCUSED")
 
     def joined(self, other: "Column") -> "Column":
         """The newer export has the last word, on the students that it has."""
         older, newer = sorted((self, other), key=lambda column: column.listed_at)
-        known = {id: found for id, found in self.excusals.items() if found[0] > other.listed_at}
+        known = {id: found for id, found in self.cells.items() if found[0] > other.listed_at}
         return replace(
             newer,
             points=newer.points or older.points,
-            excusals={**self.excusals, **other.excusals, **known},
+            cells={**self.cells, **other.cells, **known},
         )
 
 
@@ -115,12 +120,9 @@ def _columns(
     columns = []
     for title in filter(_CANVAS_ASSIGNMENT.fullmatch, header):
         points = re.fullmatch(r"(\d+)(?:[.,](\d\d?))?", possible.get(key := squeezed(title), ""))
-        cells = {p.canvas_id: row.get(key, "").upper() for p, row in rows if p.canvas_id}
-        excusals = {id: (date, cell in ("EX", "EXCUSED")) for id, cell in cells.items()}
+        cells = {p.canvas_id: (date, row.get(key, "")) for p, row in rows if p.canvas_id}
         columns.append(
-            Column(
-                title, float(f"{points[1]}.{points[2] or 0}") if points else None, date, excusals
-            )
+            Column(title, float(f"{points[1]}.{points[2] or 0}") if points else None, date, cells)
         )
     return columns
 
@@ -156,7 +158,13 @@ def read_roster(path: Path, warn: Callable[[str], object] = print) -> ClassList:
             raise AttnlabError(f"{path}, line {line}: {problem}.")
         if people.setdefault(person.id, person) is person:
             time = worksheet.plain_time(_first(row, _TIMES).strip("-"))
-            found.listings.append(Listing(person.id, participant, _first(row, _GROUPS), time))
+            listing = Listing(person.id, participant, _first(row, _GROUPS), time)
+            if of_moodle:
+                until = worksheet.extension(cells[: titles.index("grade")]) or row.get(
+                    "duedate", ""
+                )
+                listing = replace(listing, extension=until, grade=row.get("grade", ""))
+            found.listings.append(listing)
     if not people:
         raise AttnlabError(f"{path} has a header, and no students below it. Check the file.")
     date = path.stat().st_mtime

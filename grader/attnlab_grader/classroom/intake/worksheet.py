@@ -116,3 +116,9 @@ def plain_time(text: str) -> str:
     ):
         return f"{found[3]}-{month:02}-{found[1]:0>2} {found[4]:0>2}:{found[5]}"
     return text
+
+
+def extension(cells: Sequence[str]) -> str:
+    """From "Extension granted until: TIME", which is the only status that has a time."""
+    found = filter(None, (re.search(r":\s([^:]*\d{4}\D*\d\d?:\d\d(?: ?[AP]M)?)", c) for c in cells))
+    return next((plain_time(each[1]) for each in found), "")
