@@ -476,8 +476,9 @@ def test_decisions_made_blind_follow_the_names(attnlab):
     )
 
 
+@pytest.mark.parametrize("has_a_pdf", [False, True])
 @pytest.mark.parametrize("lms", ["canvas", "moodle"])
-def test_no_zero_replaces_a_grade_that_was_given_in_the_lms(lms, attnlab):
+def test_no_zero_replaces_a_grade_that_was_given_in_the_lms(lms, has_a_pdf, attnlab):
     if lms == "canvas":
         text = export_with(A).read_text().replace("EX,", "0.00,", 1).replace("EX,", "20.00,", 1)
         files = {from_canvas(3, 903): work(), "studenttest_5999_904_a.ipynb": work()}
@@ -487,5 +488,16 @@ def test_no_zero_replaces_a_grade_that_was_given_in_the_lms(lms, attnlab):
             text.replace("2@example.org,Submitted,,", "2@example.org,x,,20.00"),
             {from_moodle(3): work()},
         )
+    if has_a_pdf:
+        files[from_canvas(2, 902, "a.pdf") if lms == "canvas" else f"{from_moodle(2)}.pdf"] = "%PDF"
     attnlab("grade", A, download("all.zip", files), "--roster", saved("r.csv", text))
     assert list(marks().values()) == ["0", "", "20", "0"]
+
+
+def test_mail_that_comes_before_the_download_gives_nobody_a_zero(course, attnlab):
+    mail = write_files(course / "mail", {"student01/a.ipynb": work()})
+    attnlab("grade", A, mail, "--roster", canvas_export(1, 2, 3))
+    assert for_canvas() == {"1001": "20"}
+    attnlab("grade", A, download("all.zip", {"02student_LATE_1002_902_a.ipynb": work()}))
+    assert for_canvas() == {"1001": "20", "1002": "20", "1003": "0"}
+    assert "own penalty is not in these totals: s02" in attnlab("totals")

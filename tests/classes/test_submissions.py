@@ -127,6 +127,7 @@ def test_a_resubmission_has_its_own_time_or_none(runs, time, attnlab):
     for run in runs:
         attnlab("grade", A, *(f"--roster={w}" if "csv" in w else w for w in run.split()))
     assert (marks(KERNEL), marks("submitted")) == ({"student01": "20"}, {"student01": time})
+    assert for_moodle() == ({"Participant 31": "17.6"} if time else {})
 
 
 @pytest.mark.parametrize("order", ["12", "21"])

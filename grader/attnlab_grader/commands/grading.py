@@ -16,6 +16,7 @@ from attnlab_grader.checking.version import checker_version
 from attnlab_grader.classroom.grading.canvas import find_column
 from attnlab_grader.classroom.grading.course import Assignment, Course
 from attnlab_grader.classroom.grading.downloads import Downloads
+from attnlab_grader.classroom.grading.flags import LATE_ON_CANVAS
 from attnlab_grader.classroom.grading.migration import migrate_rosters, opened
 from attnlab_grader.classroom.grading.progress import some
 from attnlab_grader.classroom.grading.receiving import Receiver
@@ -165,6 +166,10 @@ def totals(arguments: Arguments) -> int:
     for name, own in rows.items():
         if waiting := [r["student"] for r in own if r.final is None and r["status"] != "excused"]:
             print(f"No final mark in {name}, so no total (its marks.csv says why): {some(waiting)}")
+        if late := [row["student"] for row in own if LATE_ON_CANVAS in row["reason"]]:
+            print(
+                f"Late on Canvas in {name}, whose own penalty is not in these totals: {some(late)}"
+            )
         if strangers := [row["student"] for row in own if not row.student.is_listed]:
             print(f"Not in the roster, in {name}: {some(strangers)}")
     for name, text, purpose in (

@@ -182,19 +182,20 @@ class Assessor:
         )
         outcome.is_adjusted |= bool(outcome.late.extension)
         outcome.staff_notes += outcome.late.staff_notes
+        # Moodle knows the time, and a fresh worksheet has it.
+        is_from_moodle = bool(student.sender and student.sender.layout == "moodle")
+        outcome.is_provisional |= is_from_moodle and flags.NO_TIME in outcome.late.staff_notes
 
     def _assess_standing(self, outcome: Outcome) -> None:
         student, decided = outcome.student, self.assignment.policy.excused
         is_excused, others = self.columns.excusals(student.person)
         outcome.is_excused = decided.get(token := student.among(decided), is_excused)
         outcome.is_adjusted |= outcome.is_excused
-        column, listing = self.columns.own, student.listing
-        in_lms = (
-            column.cell(student.person.canvas_id) if column else listing.grade if listing else ""
-        )
-        if not (student.has_handed_in or self.assignment.policy.zero_missing) and set(in_lms) & set(
-            "123456789"
-        ):
+        in_lms = student.listing.grade if student.listing else ""
+        if column := self.columns.own:
+            in_lms = column.cell(student.person.canvas_id)
+        is_zero = outcome.submission.state != "answered" and not self.assignment.policy.zero_missing
+        if is_zero and set(in_lms) & set("123456789"):
             student.doubt = f"the LMS already has {in_lms} for them"
         if others and token not in decided:
             outcome.is_provisional = True

@@ -24,7 +24,8 @@ def _as_in_a_download(group: str) -> str:
 def _is_named_for(sender: Sender, person: Person) -> bool:
     """Canvas writes the surname first, and that is the part which changes or is spelt otherwise."""
     name, given = folded(sender.name), folded("".join(person.name.rpartition(",")[2].split()[:1]))
-    return name in person.spellings or (
+    stripped = folded(person.name.encode("ascii", "ignore").decode())
+    return name in (*person.spellings, stripped) or (
         name.endswith(given) and not (given and LIKE_A_GROUP.search(sender.name))
     )
 

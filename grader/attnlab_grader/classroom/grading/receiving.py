@@ -14,7 +14,7 @@ from attnlab_grader.classroom.grading.roll import Listings, Roll, roll_locked
 from attnlab_grader.classroom.intake.files import Entry
 from attnlab_grader.classroom.intake.layouts import Entries, Handed, UnclearError, open_class
 from attnlab_grader.classroom.intake.lms_names import Sender
-from attnlab_grader.classroom.intake.roster import read_roster
+from attnlab_grader.classroom.intake.roster import Listing, read_roster
 from attnlab_grader.classroom.intake.submission import Submission, printable, read_submission
 
 Tell = Callable[[str], object]
@@ -111,6 +111,35 @@ class Receiver:
                 raise AttnlabError(f"{problem}. Is it the right download?")
         return receipts
 
+    def _waiting(self, listings: Listings, matches: dict[Sender, Match]) -> list[Listing]:
+        """An earlier roster's rows for those of whom nothing had been downloaded."""
+        sent = {p.id for sender in self.downloads.receipts for p in matches[sender].people}
+        return [row for row in listings.rows if (row.id or row.participant) not in sent]
+
+    def _timed(
+        self, receipts: list[Receipt], matches: dict[Sender, Match], rows: Sequence[Listing]
+    ) -> list[Receipt]:
+        """For one who is not in this download, a time goes to what they have handed in so far."""
+        known, zone = self.downloads.receipts, self.assignment.policy.zone
+        given = {row.id or row.participant: row.submitted for row in rows if row.submitted}
+        # Moodle knows nothing of what came by mail.
+        is_moodles = any(row.participant for row in rows) and any(
+            s.layout == "moodle" for s in matches
+        )
+        times = {
+            sender: max((given.get(person.id, "") for person in match.people), default="")
+            for sender, match in matches.items()
+            if sender.layout == "moodle" or not is_moodles
+        }
+        absent = (s for s in known.keys() - {r.sender for r in receipts} if times.get(s))
+        return [
+            *(replace(receipt, listed=times.get(receipt.sender, "")) for receipt in receipts),
+            *(
+                replace(attempts(known[s], zone)[-1].first, listed=times[s], is_paired=False)
+                for s in absent
+            ),
+        ]
+
     def take_in(
         self, path: Path | None, rosters: Sequence[Path], tell: Tell, *, regroup: bool = False
     ) -> None:
@@ -130,34 +159,11 @@ class Receiver:
                     self._refuse_strays(found[1], tell)
                     matches = matcher.identify({*(one.sender for one in found[0]), *known})
                     receipts = self._receipts(path, found[0], matcher, matches)
-            if is_a_worksheet := any(row.participant for row in rows):
+            if any(row.participant for row in rows):
                 _refuse_another_worksheet(before, matches)
             if not regroup:
                 _refuse_other_groups(before, matches, matcher)
-            has_moodle = any(sender.layout == "moodle" for sender in matches)
-            given = {row.id or row.participant: row.submitted for row in rows if row.submitted}
-
-            sent = {p.id for sender in known for p in matches[sender].people}
-            waiting = {id: row.submitted for id, row in matcher.listing.items() if id not in sent}
-
-            def time_of(sender: Sender) -> str:
-                if (
-                    listings.moodle
-                    and (is_a_worksheet or not rosters)
-                    and has_moodle
-                    and sender.layout != "moodle"
-                ):
-                    return ""  # it knows nothing of what came by mail
-                # A time that has been waiting for a student's first download belongs to that.
-                times = given if sender in known or rosters else waiting
-                return max((times.get(p.id, "") for p in matches[sender].people), default="")
-
-            receipts = [replace(receipt, listed=time_of(receipt.sender)) for receipt in receipts]
-            # For the others, a time belongs to what they have handed in by now.
-            for sender in known.keys() - {receipt.sender for receipt in receipts}:
-                if time := time_of(sender):
-                    newest = attempts(known[sender], assignment.policy.zone)[-1].first
-                    receipts.append(replace(newest, listed=time, is_paired=False))
+            receipts = self._timed(receipts, matches, rows or self._waiting(listings, matches))
             if rosters:
                 roll.write(course.state)
                 listings.write(assignment.state)

@@ -113,6 +113,9 @@ def _doubts(students: Collection[Student]) -> None:
     is_numbered = all(s.layout == "canvas" and not s.is_anonymous for s in strangers)
     groups = [s.team for s in present if s.team and not (s.listing and s.listing.group)]
     cohorts = {student.person.cohort for student in present}
+    is_mail_alone = 2 * len(present) < len(students) and all(
+        s.sender and s.sender.layout == "folder" for s in present
+    )
     has_listings = any(student.listing for student in students)
     for student in (s for s in students if not s.has_handed_in):
         person, listing = student.person, student.listing
@@ -122,10 +125,12 @@ def _doubts(students: Collection[Student]) -> None:
             student.doubt = f"work that matches nobody, such as {strangers[0].id}, may be theirs"
         elif groups and not (listing and listing.group):
             student.doubt = f"they may be in a group that has handed in, such as {groups[0]}"
+        elif is_mail_alone and (person.canvas_id or (listing and listing.participant)):
+            student.doubt = "no download from the LMS has been given"
         elif has_listings and not listing and not student.senders:
             student.doubt = "this assignment's roster does not list them"
         elif person.cohort and person.cohort not in cohorts and not student.senders:
-            student.doubt = f"nobody in {person.cohort} has handed in"
+            student.doubt = f"nobody last listed with them, in {person.cohort}, has handed in"
 
 
 def _key_for(id: str) -> str:

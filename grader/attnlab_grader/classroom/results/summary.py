@@ -17,7 +17,7 @@ _WORTH_A_LOOK = {
         "attnlab choose gives it to a student; forget removes it",
     ),
     flags.NO_MARK: (
-        "No work found, and no mark, as 0 may be wrong",
+        "No answers, and no mark, as 0 may be wrong",
         "marks.csv says why; --zero-missing gives it",
     ),
     flags.MAY_BE_EXCUSED: ("Perhaps excused, so not in canvas.csv", "--column settles it"),
