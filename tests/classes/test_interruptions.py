@@ -74,10 +74,10 @@ def test_a_killed_run_resumes_and_a_cluster_that_loses_a_worker_agrees(course, a
     pytest.importorskip("distributed")
     inbox, results = hand_in(tmp_path / "in"), course / "grading" / A / "results"
     with started("attnlab_grader", "grade", A, inbox, "--jobs", 2) as run:
-        wait_until(lambda: len(list(results.glob("*.json"))) >= 2)
+        wait_until(lambda: len(list(results.glob("*/*.json"))) >= 2)
         orphans = wait_until(lambda: judges(run))
     wait_until(lambda: not any(is_running(judge.pid) for judge in orphans), 20)
-    done = len(list(results.glob("*.json")))
+    done = len(list(results.glob("*/*.json")))
     assert done < STUDENTS
     said = attnlab("grade", A, inbox, "--csv", "one machine.csv")
     assert f"{STUDENTS - done} checked now, {done} known" in said

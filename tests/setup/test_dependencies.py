@@ -31,9 +31,8 @@ def test_every_import_is_declared():
     extras = [name for names in PROJECT["optional-dependencies"].values() for name in names]
     declared = set(map(normalised, [*PROJECT["dependencies"], *extras]))
     imported = set(imported_packages()) - sys.stdlib_module_names - {"attnlab", "attnlab_grader"}
-    assert {
-        normalised(name).replace("dateutil", "python-dateutil") for name in imported
-    } <= declared
+    published_as = {"dateutil": "python-dateutil", "bs4": "beautifulsoup4"}
+    assert {normalised(published_as.get(name, name)) for name in imported} <= declared
 
 
 @pytest.mark.parametrize("name", doctor.BOUNDS)
