@@ -1,6 +1,9 @@
 """The JSON files of a workspace and of a course, each of which says its format."""
 
+import contextlib
+import fcntl
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +34,12 @@ def read_json(path: Path, advice: str = _RESTORE) -> dict[str, Any] | None:
 def stored_format(path: Path) -> int:
     """0 if there is no such file."""
     return 0 if read_json(path) is None else int(json.loads(path.read_bytes())["format"])
+
+
+@contextlib.contextmanager
+def folder_locked(folder: Path) -> Iterator[None]:
+    """For a private folder that several commands share. Each waits for its turn."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -20,7 +20,7 @@ from attnlab_grader.classroom.grading.flags import LATE_ON_CANVAS
 from attnlab_grader.classroom.grading.migration import migrate_rosters, opened
 from attnlab_grader.classroom.grading.progress import some
 from attnlab_grader.classroom.grading.receiving import Receiver
-from attnlab_grader.classroom.grading.roll import Listings, Roll, roll_locked
+from attnlab_grader.classroom.grading.roll import Listings, Roll
 from attnlab_grader.classroom.grading.run import Grading, OpenPool
 from attnlab_grader.classroom.handouts.release import release
 from attnlab_grader.classroom.intake.people import Person
@@ -31,6 +31,7 @@ from attnlab_grader.classroom.results import tables
 from attnlab_grader.classroom.results.publish import publish
 from attnlab_grader.classroom.results.summary import summary
 from attnlab_grader.classroom.results.totals import Totals
+from attnlab_grader.storage import folder_locked
 
 Arguments = argparse.Namespace
 
@@ -194,7 +195,7 @@ def _person(roll: Roll, id: str) -> Person:
 def roster(arguments: Arguments) -> int:
     course = Course.here()
     migrate_rosters(course)
-    with roll_locked(course.state):
+    with folder_locked(course.state):
         roll = Roll.read(course.state)
         for id in arguments.remove:
             roll.roster.update(replace(_person(roll, id), removed_at=time.time()))

@@ -13,7 +13,7 @@ from attnlab_grader.commands.grading import Arguments, print_table, sandbox_of, 
 
 
 def remind_to_grade(assignment: Assignment) -> None:
-    if (assignment.state / "downloads").exists():
+    if assignment.has_downloads:
         print(f"To bring the marks up to date: attnlab grade {assignment.name}")
 
 

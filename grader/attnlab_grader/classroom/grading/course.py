@@ -26,7 +26,7 @@ from attnlab_grader.classroom.jobs.scheme import Scheme
 from attnlab_grader.exercises import EXERCISES, own
 from attnlab_grader.exercises.model import Exercise
 from attnlab_grader.places import is_course
-from attnlab_grader.storage import read_json, write_json
+from attnlab_grader.storage import folder_locked, read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,7 @@ class Course:
         """Made at first use, from ATTNLAB_SEED if that is set."""
         path = self.state / "private" / "seed.json"
         new = grading_seed() if os.environ.get("ATTNLAB_SEED") else secrets.randbits(128)
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (path.parent / "lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with folder_locked(path.parent):
             if not (stored := read_json(path)):
                 stored = {"seed": str(new)}
                 write_json(path, stored)
@@ -124,6 +122,10 @@ class Assignment:
 
     def folder(self, step: str, student: str = ".") -> Path:
         return self.course.folder(step, self.name, student)
+
+    @property
+    def has_downloads(self) -> bool:
+        return (self.state / "downloads").exists()
 
     @property
     def is_released(self) -> bool:

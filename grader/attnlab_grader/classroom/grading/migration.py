@@ -20,7 +20,7 @@ from attnlab_grader.classroom.grading.downloads import Downloads
 from attnlab_grader.classroom.grading.gradebook import open_book
 from attnlab_grader.classroom.grading.ledger import Entry, Ledger, Shown
 from attnlab_grader.classroom.grading.policy import Policy
-from attnlab_grader.classroom.grading.roll import Listings, Roll, roll_locked
+from attnlab_grader.classroom.grading.roll import Listings, Roll
 from attnlab_grader.classroom.grading.store import Results
 from attnlab_grader.classroom.intake.lms_names import Fit, Sender, canvas_name
 from attnlab_grader.classroom.intake.people import Person
@@ -28,7 +28,7 @@ from attnlab_grader.classroom.intake.roster import ClassList, Listing
 from attnlab_grader.classroom.intake.submission import Submission
 from attnlab_grader.classroom.jobs.job import Job, Result, digest
 from attnlab_grader.classroom.jobs.scheme import Scheme
-from attnlab_grader.storage import read_json, stored_format
+from attnlab_grader.storage import folder_locked, read_json, stored_format
 
 _RELEASED_CHECKER = "0.1.0+048c2be309"
 _VERSION = re.compile(r"with attnlab (\S+\+[0-9a-f]{10})")
@@ -49,7 +49,7 @@ def migrate_rosters(course: Course) -> None:
             number, time = old.pop("moodle_id"), old.pop("submitted")
             given.people.append(Person(**old, is_numbered=old["id"] == number))
             given.listings.append(Listing(old["id"], number, submitted=time))
-        with roll_locked(course.state):
+        with folder_locked(course.state):
             roll = Roll.read(course.state)
             for new in (person for person in given.people if not person.is_numbered):
                 if (old := roll.roster.people.get(new.id)) and not old.spellings & new.spellings:

@@ -10,12 +10,13 @@ from attnlab_grader.classroom.grading.downloads import Downloads, Receipt
 from attnlab_grader.classroom.grading.history import attempts
 from attnlab_grader.classroom.grading.matching import Match, Matcher
 from attnlab_grader.classroom.grading.progress import progress, some
-from attnlab_grader.classroom.grading.roll import Listings, Roll, roll_locked
+from attnlab_grader.classroom.grading.roll import Listings, Roll
 from attnlab_grader.classroom.intake.files import Entry
 from attnlab_grader.classroom.intake.layouts import Entries, Handed, UnclearError, open_class
 from attnlab_grader.classroom.intake.lms_names import Sender
 from attnlab_grader.classroom.intake.roster import Listing, read_roster
 from attnlab_grader.classroom.intake.submission import Submission, printable, read_submission
+from attnlab_grader.storage import folder_locked
 
 Tell = Callable[[str], object]
 _RIVALS = 3  # different notebooks in one folder; with a roster that lacks it, one fewer
@@ -146,7 +147,7 @@ class Receiver:
         assignment, course = self.assignment, self.assignment.course
         if path and course.root.is_relative_to(path.resolve()):
             raise AttnlabError(f"{path} holds the course itself. Give only the submissions.")
-        with roll_locked(course.state), self.downloads.staging():
+        with folder_locked(course.state), self.downloads.staging():
             roll, listings = Roll.read(course.state), Listings.read(assignment.state)
             before = Matcher(roll.roster, listings).identify(list(self.downloads.receipts))
             rows = [

@@ -1,8 +1,6 @@
 """What the rosters have said: of the course's people, and of each assignment."""
 
-import contextlib
-import fcntl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -94,12 +92,3 @@ class Roll:
             for person in (p for id in lifted for p in self.roster.with_canvas_id(id)):
                 tell(f"By this newer export, {person.id} is no longer excused from {both.title}.")
         return rows
-
-
-@contextlib.contextmanager
-def roll_locked(grading: Path) -> Iterator[None]:
-    """Commands on different assignments share the roster, so they take turns."""
-    grading.mkdir(mode=0o700, exist_ok=True)
-    with (grading / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

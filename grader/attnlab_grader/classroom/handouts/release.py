@@ -100,14 +100,14 @@ class Generate(GenerateAssignment):  # type: ignore[misc]
                     sheets = {s.name: s for s in sheets_in(self._rehearse(assignment, scratch))}
                 if self.coursedir.notebook_id != "*" and assignment.has_release:
                     sheets = {sheet.name: sheet for sheet in assignment.sheets} | sheets
-                if (assignment.state / "downloads").exists():
+                if assignment.has_downloads:
                     _refuse_renaming(assignment.sheets, sheets)
                 with open_book(assignment) as book:
                     Ledger(book).align(list(sheets.values()))
             super().start()
         assignment.releases.keep(sheets_in(folder))
         # Formgrader may be used at once, so it must show marks out of the new points.
-        if (assignment.state / "downloads").exists():
+        if assignment.has_downloads:
             deque(Grading(assignment, "none").enter(), maxlen=0)
 
     def _rehearse(self, assignment: Assignment, scratch: str) -> Path:
