@@ -97,6 +97,9 @@ install_course() {
   else
     pip_install --editable "${root}[test,model]"
   fi || return
+  # The course works without it, as it has to on a Mac, and a report then says what is left out.
+  [ "$(uname -s)" != Linux ] || install_extra cuda ||
+    say "nvcc could not be installed. ./run doctor says how to add it."
   # Errors and reports give line numbers, so the editor should show them.
   mkdir -p "$prefix/share/jupyter/lab/settings"
   cat >"$prefix/share/jupyter/lab/settings/overrides.json" <<'EOF'
@@ -107,12 +110,13 @@ install_course() {
 EOF
 }
 
-install_nvcc() { "$prefix/bin/python" "$root/scripts/install_gpu.py" --nvcc-only; }
-
 # One of pyproject.toml's lists of optional dependencies.
 install_extra() {
-  # shellcheck disable=SC2046 # one word a requirement
-  pip_install $(sed -n "s/^$1 = //p" "$root/pyproject.toml" | tr -d '[],"')
+  local wanted=() requirement
+  while read -r requirement; do wanted+=("$requirement"); done < <(
+    sed -n "s/^$1 = //p" "$root/pyproject.toml" | grep -o '"[^"]*"' | tr -d '"'
+  )
+  pip_install "${wanted[@]}"
 }
 
 install_linters() { install_extra lint; }

@@ -33,16 +33,15 @@ def _refusal() -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("route", nargs="?", choices=["venv", "conda"], default="venv")
-    parser.add_argument("--nvcc-only", action="store_true", help="for compiling, with no GPU")
     parser.add_argument("--dry-run", action="store_true", help="print the command")
     arguments = parser.parse_args()
-    if not arguments.nvcc_only and (refusal := _refusal()):
+    if refusal := _refusal():
         sys.exit(f"attnlab: {refusal} Nothing was installed.")
     wanted = tomllib.loads(_PROJECT.read_text("utf-8"))["project"]["optional-dependencies"]["cuda"]
-    if not arguments.nvcc_only and arguments.route == "venv":
+    if arguments.route == "venv":
         print("attnlab: torch's CUDA build takes about 5 GB of disk.", flush=True)
         wanted.append(f"torch==={TESTED}")  # with ==, the +cpu build would do
-    elif not arguments.nvcc_only:
+    else:
         print("attnlab: conda's torch stays a CPU build. For CUDA tensors, see docs/gpu.md.")
     command = [*PIP, "install", *wanted]
     if arguments.dry_run:

@@ -10,10 +10,11 @@ from attnlab.backends.cpp.assembly import Loops, innermost_loops
 from attnlab.backends.cpp.backend import CPP
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.driver import Gpu
+from attnlab.backends.cuda.resources import Resources
 from attnlab.backends.interface import Backend, Program
 from attnlab.backends.registry import backend_for
 from attnlab.building.source import Source
-from attnlab.errors import CompileError, KernelError
+from attnlab.errors import CompileError, KernelError, ToolchainError, Unavailable
 from attnlab.running.calls import Call, Outcome
 from attnlab.running.clock import MIN_CALLS, SPEND_SECONDS, Timing
 from attnlab.running.in_process import InProcessKernel
@@ -240,3 +241,15 @@ class CudaKernel(Kernel):
     def emulate(self, *arguments: Any, **options: Any) -> Any:
         """Runs on the emulator, GPU or not, and raises KernelError at any finding."""
         return self._call_checked(arguments, options)
+
+    def resources(self, *arguments: Any, **options: Any) -> list[Resources]:
+        """Registers, spills, memory and occupancy on an A100, for each launch that this call makes.
+
+        It needs nvcc, and no GPU.
+        """
+        report = CUDA.target_report(self.source, [self.count(*arguments, **options)])
+        if isinstance(report, Unavailable):
+            raise ToolchainError(
+                report.problem, report.fix or "use Linux, WSL or the dev container"
+            )
+        return report

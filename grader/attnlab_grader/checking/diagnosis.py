@@ -56,9 +56,9 @@ class Diagnostician:
         if cause not in self._shrunk_for and cause.name not in (*SLOW_TO_REPEAT, _LEFT_OVER.name):
             self._shrunk_for.add(cause)
             failed = self._shrink(failed, cause)
-        return Failure(
-            cause, failed.case.description, _evidence(failed), failed.mismatch, failed.printed
-        )
+        suspect = failed.outcome.suspect
+        evidence = suspect if suspect and suspect.kind == cause.name else _evidence(failed)
+        return Failure(cause, failed.case.description, evidence, failed.mismatch, failed.printed)
 
     def _explain_fault(self, failed: Attempt, fault: str, advice: Cause | None) -> Cause:
         reason = failed.stop.reason if failed.stop else ""
@@ -81,6 +81,10 @@ class Diagnostician:
             return match.cause if match and match.is_corroborated and others else inherited
         if match and match.is_corroborated:
             return match.cause
+        # One that a right result has too is most likely harmless.
+        suspects = (attempt.outcome.suspect for attempt in family if attempt.passed)
+        if (suspect := failed.outcome.suspect) and not any(suspects):
+            return Cause(suspect.kind, f"A guess: {self.backend.likely_cause(suspect.kind)}")
         if cause := self._experiment(failed):
             return cause
         if match:

@@ -134,7 +134,7 @@ def _check(
         backend.self_test(instrumented=True)
         if native:
             backend.self_test(instrumented=False)
-    status: Status = "passed" if all(item.state == "passed" for item in items) else "failed"
+    status: Status = "passed" if all(item.is_earned for item in items) else "failed"
     return Verdict(exercise.name, status, exercise.points, items, (native or program).warnings)
 
 

@@ -1,11 +1,13 @@
 """Measures one budget in a process of its own, while the families are being judged."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from attnlab.errors import AttnlabError
+from attnlab.errors import AttnlabError, ToolchainError, Unavailable
+from attnlab.sandbox import active_sandbox
 from attnlab_grader.checking.attempt import Answer
 from attnlab_grader.checking.background import in_background
 from attnlab_grader.checking.stopwatch import Stopwatch
@@ -22,7 +24,9 @@ class Measurement:
         answer: Answer,
         rng: np.random.Generator,
         stopwatch: Stopwatch | None = None,
+        earlier: Sequence[Any] = (),
     ) -> None:
+        self.counters = list(earlier)  # of each call
         self._answer = replace(answer, program=answer.program.clone())
         self._stopwatch = stopwatch
         self._reading = in_background(lambda: self._measure(budget, rng))
@@ -61,4 +65,11 @@ class Measurement:
         result = self._answer.measure(case, threads=threads, find_races=find_races, **settings)
         if not result.passed:
             raise NotMeasurable(result, self._answer.backend)
+        self.counters.append(result.outcome.counters)
         return result.outcome.counters
+
+    def target_report(self) -> Any:
+        report = self._answer.backend.target_report(self._answer.program.source, self.counters)
+        if isinstance(report, Unavailable) and active_sandbox():
+            raise ToolchainError(report.problem, report.fix)
+        return report

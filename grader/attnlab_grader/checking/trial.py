@@ -5,9 +5,11 @@ Where every machine can run the native build too, that then has to agree.
 """
 
 import zlib
-from contextlib import AbstractContextManager
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from attnlab.backends.interface import Program
 from attnlab.errors import Finding
 from attnlab.waiting import doing
 from attnlab_grader.checking.attempt import Answer, Attempt
+from attnlab_grader.checking.background import in_background
 from attnlab_grader.checking.diagnosis import SLOW_TO_REPEAT, Diagnostician
 from attnlab_grader.checking.measurement import Measurement
 from attnlab_grader.checking.stopwatch import Stopwatch
@@ -24,6 +27,12 @@ from attnlab_grader.exercises.model import Budget, Case, Cause, Exercise, Family
 
 THREADS = 4
 _NOT_REACHED = "not reached, as the check ends at its first failure"
+_FUSED = Cause(
+    "fused-multiply-add",
+    "This passes only while every product is rounded, and a GPU fuses a * b + c and rounds once. "
+    "So x * a - m * a is not 0 where x equals m, but the rounding error of m * a, which at large "
+    "scores overflows exp. Subtract the maximum first, and multiply afterwards.",
+)
 
 
 class Trial:
@@ -37,6 +46,9 @@ class Trial:
         self.passed_cases: dict[str, list[Case]] = {}
         self.racy: tuple[Case, Finding] | None = None
         self.measurements: dict[str, Measurement] = {}
+        self.counters: list[Any] = []  # of the calls that have had a say in the verdict
+        self._fused: Future[Program | None] | None = None
+        self._compiling_for_target: list[Future[Any]] = []
         self.diagnostician = Diagnostician(
             exercise.mistakes,
             self.run,
@@ -96,6 +108,9 @@ class Trial:
                 break
         if all(attempt.passed for attempt in attempts):
             self.passed_cases[family.name] = [attempt.case for attempt in attempts]
+            self.counters += (attempt.outcome.counters for attempt in attempts)
+            if family.both_ways:
+                item = self._with_fusing(item, family)
         else:
             advice, is_basic = Cause(family.name, family.advice), family.name == basic
             with self._doing(family), doing("looking for the cause"):
@@ -105,17 +120,48 @@ class Trial:
             item = replace(item, state="failed", failure=failure)
         self.items[item.name] = item
 
+    def _fused_build(self) -> Future[Program | None]:
+        build = partial(self.answer.backend.build_fused, self.answer.program.source)
+        self._fused = self._fused or in_background(build)
+        return self._fused
+
+    def _with_fusing(self, item: Item, family: Family) -> Item:
+        with self._doing(family):
+            if not (program := self._fused_build().result()):
+                return item
+            with closing(program):
+                fused = replace(self.answer, program=program)
+                results = (
+                    fused.probe(case, threads=THREADS) for case in self.passed_cases[family.name]
+                )
+                if not (failed := next((result for result in results if result.mismatch), None)):
+                    return item
+        failure = Failure(_FUSED, failed.case.description, None, failed.mismatch)
+        return replace(item, state="failed", failure=failure)
+
     def _measurement(self, budget: Budget) -> Measurement:
         if budget.name not in self.measurements:
+            wait(self._compiling_for_target if budget.of_target else [])  # or it is built twice
             self.measurements[budget.name] = Measurement(
-                budget, self.answer, self.rng(budget.name), self.stopwatch if budget.timed else None
+                budget,
+                self.answer,
+                self.rng(budget.name),
+                self.stopwatch if budget.timed else None,
+                self.counters if budget.of_target else (),
             )
         return self.measurements[budget.name]
 
     def start_measuring(self) -> None:
         """Early, on the chance that the families will pass: budgets are the slow part."""
+        if any(family.both_ways for family in self.exercise.families):
+            self._fused_build()
         for budget in self.exercise.budgets:
-            if not budget.timed:
+            if budget.of_target:
+                compile_it = partial(
+                    self.answer.backend.target_report, self.answer.program.source, ()
+                )
+                self._compiling_for_target = [in_background(compile_it)]
+            elif not budget.timed:
                 self._measurement(budget)
 
     def stop_measuring(self) -> None:
@@ -123,13 +169,15 @@ class Trial:
             measurement.abandon()
 
     def _missing(self, budget: Budget) -> list[str]:
-        return [name for name in budget.requires if self.items[name].state != "passed"]
+        return [name for name in budget.requires if not self.items[name].is_earned]
 
     def _read(self, budget: Budget) -> Reading:
         if self.racy and budget.name == self.exercise.race_budget:
             case, race = self.racy
             return Reading(False, f"a race at {case.description}", race)
-        return self._measurement(budget).reading()
+        reading = (measurement := self._measurement(budget)).reading()
+        self.counters += measurement.counters
+        return reading
 
     def judge_budget(self, budget: Budget) -> None:
         item = partial(Item, budget.name, budget.summary, budget.points)
@@ -147,9 +195,11 @@ class Trial:
             return
         failure = Failure(Cause(budget.name, budget.advice), finding=reading.finding)
         self.items[budget.name] = (
-            item("passed", reading.text)
+            item(
+                "passed" if reading.is_checked else "unchecked", reading.text, None, reading.figures
+            )
             if reading.within
-            else item("failed", reading.text, failure)
+            else item("failed", reading.text, failure, reading.figures)
         )
 
     def confirm(self, program: Program) -> None:

@@ -1,7 +1,8 @@
 """What the checker concluded. The reports only put this into words."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,18 +45,27 @@ class Failure:
 
 @dataclass(frozen=True)
 class Item:
-    """A family or a budget. One that is "waiting" depends on another that failed."""
+    """A family or a budget. One that is "waiting" depends on another that failed.
+
+    One that is "unchecked" needs a tool that this machine lacks. It keeps its points, and no class
+    is graded so.
+    """
 
     name: str
     summary: str
     points: int
-    state: Literal["passed", "failed", "waiting"]
+    state: Literal["passed", "failed", "waiting", "unchecked"]
     detail: str = ""  # what was measured, or what it waits for
     failure: Failure | None = None
+    figures: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def is_earned(self) -> bool:
+        return self.state in ("passed", "unchecked")
 
     @property
     def earned(self) -> int:
-        return self.points if self.state == "passed" else 0
+        return self.points if self.is_earned else 0
 
 
 @dataclass(frozen=True)

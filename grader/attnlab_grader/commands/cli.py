@@ -8,16 +8,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import attnlab
-from attnlab.backends.cuda.emulator.program import SECONDS, run_cuda
 from attnlab.errors import AttnlabError
 from attnlab.waiting import shown_on_a_terminal
 from attnlab_grader.checking.judge import check_source
-from attnlab_grader.commands import doctor, study
+from attnlab_grader.commands import cuda, doctor, study
 from attnlab_grader.commands.answer_files import read_answer
 from attnlab_grader.commands.course_options import add_course_commands
 from attnlab_grader.exercises import all_exercises, find_exercise
@@ -75,18 +73,6 @@ def _check(arguments: Arguments) -> int:
     return {"passed": 0, "error": 2}.get(verdict.status, 1)
 
 
-def _cuda(arguments: Arguments) -> int:
-    with shown_on_a_terminal():
-        run = run_cuda(arguments.file, arguments.arguments, seconds=arguments.timeout, stdin=None)
-    if arguments.json:
-        print(json.dumps(run.as_json(), indent=2))
-    else:
-        print(run.stdout, end="", flush=True)
-        print(run.stderr, end="", file=sys.stderr)
-        print(f"\n{replace(run, stdout='', stderr='')!r}", file=sys.stderr)
-    return int(bool(run.findings or run.exit_code))
-
-
 def _bench(arguments: Arguments) -> int:
     from attnlab.benchmarks import picture
     from attnlab_grader.commands import bench
@@ -102,7 +88,10 @@ def _bench(arguments: Arguments) -> int:
 
 
 class _Command(argparse.ArgumentParser):
-    """Takes an optional argument after an option too, which argparse alone does not."""
+    """Takes an optional argument after an option too, which argparse alone does not.
+
+    A command that has `passed_on` gets there whatever follows --.
+    """
 
     _is_parsing = False
 
@@ -110,6 +99,9 @@ class _Command(argparse.ArgumentParser):
         if self._is_parsing:
             return super().parse_known_args(args, namespace)
         self._is_parsing = True
+        if self.get_default("passed_on") is not None and "--" in args:
+            end = args.index("--")
+            args, namespace = args[:end], argparse.Namespace(passed_on=args[end + 1 :])
         return self.parse_known_intermixed_args(args, namespace)
 
 
@@ -143,12 +135,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("file", type=Path, metavar="FILE")
     check.add_argument("--no-timing", action="store_true", help="leave out any timed points")
-    cuda = command(
-        _cuda, "run a CUDA program on the emulator; exits with 0 only if all is well", "json"
-    )
-    cuda.add_argument("file", type=Path, metavar="FILE.cu")
-    cuda.add_argument("arguments", nargs="*", metavar="ARG", help="for main; put -- before them")
-    cuda.add_argument("--timeout", type=float, default=SECONDS, metavar="SECONDS")
+    summary = "run a CUDA program on the emulator; exits with 0 only if all is well"
+    emulate = command(cuda.cuda, summary, "json")
+    emulate.set_defaults(passed_on=[])
+    cuda.add_options(emulate)
     status = command(study.status, "show what is done, what is next, and your kernels' roofline")
     measuring = status.add_mutually_exclusive_group()
     measuring.add_argument("--no-roofline", action="store_true", help="build and run nothing")

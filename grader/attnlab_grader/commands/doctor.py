@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from attnlab.backends.cuda import resources
 from attnlab.backends.cuda.driver import SET_UP, installed_gpu, unavailable_reason
 from attnlab.backends.cuda.nvcc import find_nvcc
+from attnlab.backends.cuda.occupancy import CARD
 from attnlab.building.toolchain import INSTALL_COMPILER, find_toolchain
 from attnlab.errors import AttnlabError, ToolchainError
 from attnlab.host import IS_MAC, cpu_description, search_path
@@ -126,6 +128,18 @@ def check_emulator() -> Diagnosis:
     return _compared("emulator", checks, "sectors, conflicts and races match the known counts")
 
 
+def _nvcc() -> Diagnosis:
+    if why := resources.unavailable_reason():
+        state = (
+            f"{why.problem}, so a CUDA check leaves out registers and spills. Grading a class "
+            "needs it"
+        )
+        return Diagnosis(
+            "nvcc", state, why.fix or "use Linux, WSL or the dev container", optional=True
+        )
+    return Diagnosis("nvcc", f"reports registers and spills for an {CARD}")
+
+
 def _gpu() -> Iterator[Diagnosis]:
     gpu, nvcc = installed_gpu(), find_nvcc()
     if not gpu or os.environ.get("ATTNLAB_DEVICE"):
@@ -134,7 +148,7 @@ def _gpu() -> Iterator[Diagnosis]:
     cuda = "{}.{}".format(*gpu.driver_cuda)
     yield Diagnosis("GPU", f"{gpu.name}, sm_{gpu.architecture}; the driver runs CUDA {cuda}")
     if why := unavailable_reason():
-        yield Diagnosis("nvcc", why.problem, why.fix, optional=True)
+        yield Diagnosis("GPU build", why.problem, why.fix, optional=True)
         return
     assert nvcc
     total = np.zeros(1, np.int32)
@@ -145,7 +159,7 @@ def _gpu() -> Iterator[Diagnosis]:
         problem = str(error)
     # CUDA cells would fail, so this fix is not optional.
     fix = f"{SET_UP}. Or do without: export ATTNLAB_DEVICE=emulator" if problem else ""
-    yield Diagnosis("nvcc", problem or f"{nvcc.path} builds kernels that run on the GPU", fix)
+    yield Diagnosis("GPU build", problem or f"{nvcc.path} builds kernels that run on the GPU", fix)
     import torch
 
     if torch.cuda.is_available():
@@ -184,5 +198,6 @@ def examine() -> Iterator[Diagnosis]:
         yield _tried("kernels", _threads)
         yield _tried("tracer", check_tracer)
         yield _tried("emulator", check_emulator)
+        yield _tried("nvcc", _nvcc)
         yield from _gpu()
         yield _sandbox()

@@ -7,6 +7,7 @@ from attnlab.errors import AttnlabError
 from attnlab_grader.exercises import own
 from attnlab_grader.exercises.attention import kernels, simd
 from attnlab_grader.exercises.block_sparse import kernel as block_sparse
+from attnlab_grader.exercises.cuda_budgets import ending_in_nvcc
 from attnlab_grader.exercises.cuda_flash import kernel as cuda_flash
 from attnlab_grader.exercises.cuda_trace import kernels as trace
 from attnlab_grader.exercises.kv_cache import contiguous, merging, paged
@@ -26,11 +27,16 @@ _ALL = [
     simd.EXERCISE,
     *trace.EXERCISES,
     *cuda_flash.EXERCISES,
-    products.TILE_STEP,
-    copying.STEP,
-    products.SCORES_STEP,
-    softmax.STEP,
-    products.VALUES_STEP,
+    *map(
+        ending_in_nvcc,
+        (
+            products.TILE_STEP,
+            copying.STEP,
+            products.SCORES_STEP,
+            softmax.STEP,
+            products.VALUES_STEP,
+        ),
+    ),
     tensor_cores.STEP,
     merging.EXERCISE,
     contiguous.EXERCISE,

@@ -1,15 +1,21 @@
 """What the CUDA exercises share."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from attnlab.backends.cuda.causes import CUDA_RACE_ADVICE
 from attnlab.backends.cuda.emulator.profile import Line, Profile
-from attnlab.errors import Finding
-from attnlab_grader.exercises.model import Budget, Case, CudaProbe, Reading
+from attnlab.backends.cuda.occupancy import CARD, REGISTERS, SMS
+from attnlab.backends.cuda.resources import Resources
+from attnlab.errors import CompileError, Finding, Unavailable
+from attnlab_grader.exercises.builders import with_points
+from attnlab_grader.exercises.model import Budget, Case, CudaProbe, Exercise, Reading
 
 SCALAR_SHARE = 0.1
+BUSIEST_BLOCK_SHARE = 0.1
+MAX_SPILL_BYTES = 256
 
 
 def costliest(profile: Profile, waste: Callable[[Line], int]) -> Finding | None:
@@ -52,3 +58,105 @@ def race_free(
 
     summary = "no race in shared or global memory, in any case"
     return Budget("race", summary, points, measure, CUDA_RACE_ADVICE, requires)
+
+
+def parallel(
+    points: int, case: Callable[[np.random.Generator], Case], at: str, requires: tuple[str, ...]
+) -> Budget:
+    def measure(probe: CudaProbe, rng: np.random.Generator) -> Reading:
+        profile = probe(case(rng))
+        # Launches follow one another, and each lasts as long as its busiest block.
+        share = sum(launch.busiest_block for launch in profile.launches) / profile.accesses
+        text = f"{share:.1%}, with {profile.blocks:,} block{'s' * (profile.blocks != 1)}"
+        return Reading(share <= BUSIEST_BLOCK_SHARE, text)
+
+    summary = (
+        f"the busiest block makes at most {BUSIEST_BLOCK_SHARE:.0%} of the accesses to memory, "
+        f"summed over the launches, {at}"
+    )
+    advice = (
+        f"A block runs on one SM, and an {CARD} has {SMS}. Launch once, with a block for each "
+        "tile of queries of each head of each batch."
+    )
+    return Budget("parallel", summary, points, measure, advice, requires)
+
+
+def _objection(used: Resources, max_array_bytes: int | None) -> Finding | None:
+    if not used.occupancy.blocks:
+        return Finding(
+            "launch",
+            f"{used.kernel} cannot launch: {used.threads:,} threads of {used.registers} registers "
+            f"do not fit in an SM's {REGISTERS:,}. Give it __launch_bounds__({used.threads}), so "
+            "that nvcc uses fewer, or use smaller blocks.",
+            reason="registers",
+        )
+    if used.spill_store_bytes > MAX_SPILL_BYTES:
+        return Finding(
+            "cost",
+            f"{used.kernel} has {used.registers} registers a thread, too few for its values, so "
+            f"{used.spill_store_bytes:,} bytes are spilled to local memory. Give "
+            "__launch_bounds__ fewer threads or blocks, or let a thread hold less.",
+            reason="spills",
+        )
+    if max_array_bytes is not None and used.local_bytes - used.spill_store_bytes > max_array_bytes:
+        return Finding(
+            "cost",
+            f"{used.kernel} keeps {used.local_bytes:,} bytes a thread in local memory, which is "
+            "as slow as global. An array stays in registers only if every index is a constant: "
+            "unroll the loops over fragments.",
+            reason="local-memory",
+        )
+    return None
+
+
+def _read_nvcc(probe: CudaProbe, max_array_bytes: int | None) -> Reading:
+    try:
+        report = probe.target_report()
+    except CompileError as error:
+        return Reading(False, "nvcc rejects it", Finding("compile-error", f"nvcc says:\n{error}"))
+    if isinstance(report, Unavailable):
+        return Reading(
+            True, f"not checked here, but it is when a class is graded. {report}", is_checked=False
+        )
+    objections = {used: _objection(used, max_array_bytes) for used in report}
+    report.sort(
+        key=lambda used: (
+            not objections[used],
+            used.occupancy.share,
+            -used.registers,
+            -used.shared_bytes,
+        )
+    )
+    hungriest: dict[str, Resources] = {}
+    for used in report:
+        hungriest.setdefault(used.kernel, used)
+    objection = next(filter(None, map(objections.get, report)), None)
+    text = "\n".join(map(repr, hungriest.values()))
+    return Reading(not objection, text, objection, figures=[used.as_json() for used in report])
+
+
+def nvcc(points: int, requires: tuple[str, ...], max_array_bytes: int | None = None) -> Budget:
+    """It must be the exercise's last budget, as it looks at every launch before it."""
+    summary = (
+        f"nvcc builds it, every launch fits an {CARD}'s registers, and a thread spills at most "
+        f"{MAX_SPILL_BYTES} bytes"
+    )
+    if max_array_bytes is not None:
+        summary += f" and keeps at most {max_array_bytes} more in local memory"
+    advice = "The emulator runs this, but a GPU would not, or only slowly."
+    return Budget(
+        "nvcc",
+        summary,
+        points,
+        lambda probe, _: _read_nvcc(probe, max_array_bytes),
+        advice,
+        requires,
+        of_target=True,
+    )
+
+
+def ending_in_nvcc(step: Exercise) -> Exercise:
+    """For a step with no point to spare: that of its last check needs nvcc's consent too."""
+    last = step.parts[-1]
+    step = with_points(step, **{last.name: 0})
+    return replace(step, budgets=[*step.budgets, nvcc(last.points, (last.name,))])

@@ -12,9 +12,10 @@ from attnlab.answers import sources
 from attnlab.backends.cpp.backend import CPP
 from attnlab.backends.cpp.tracer.counts import Counts
 from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab.backends.cuda.resources import Resources
 from attnlab.backends.interface import Backend
 from attnlab.building.source import Source
-from attnlab.errors import Finding
+from attnlab.errors import Finding, Unavailable
 
 RESULT = "result"  # names a function's return value among its outputs
 
@@ -65,6 +66,7 @@ class Family:
     cases: Callable[[np.random.Generator], Iterable[Case]]
     advice: str  # the likely cause, if this fails and the first family and `builds_on` do not
     builds_on: str = ""
+    both_ways: bool = False  # its cases must pass with multiply-adds fused, too
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,17 @@ class CudaProbe(Protocol):
 
     def __call__(self, case: Case, *, failing_call: int = 0) -> Profile: ...
 
+    def target_report(self) -> list[Resources] | Unavailable:
+        """For a budget that is `of_target`: nvcc's, on every launch so far. Raises CompileError."""
+
 
 @dataclass(frozen=True)
 class Reading:
     within: bool
     text: str
     finding: Finding | None = None
+    is_checked: bool = True  # if this machine cannot check it, the points are given on trust
+    figures: Sequence[Mapping[str, Any]] = ()  # for the JSON report
 
 
 @dataclass(frozen=True)
@@ -145,6 +152,7 @@ class Budget:
     advice: str
     requires: tuple[str, ...]
     timed: bool = False
+    of_target: bool = False  # it reads what the target's own compiler says, and so comes last
 
 
 @dataclass(frozen=True)

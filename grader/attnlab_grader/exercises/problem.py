@@ -12,7 +12,7 @@ import numpy as np
 from attnlab.oracles.attention import per_query_head
 from attnlab.running.arguments import Options
 from attnlab_grader.exercises.builders import EPSILON, describe, narrowed, random_floats
-from attnlab_grader.exercises.layouts import HND
+from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS, HND
 from attnlab_grader.exercises.model import Case, Cause, Family
 
 Rng = np.random.Generator
@@ -23,6 +23,11 @@ STRIDES = Cause(
     "strides",
     "This goes away when the tensors are stored as contiguous HND. Somewhere an offset is worked "
     "out from the shape, or from another tensor's strides: go through each tensor's own view.",
+)
+_WIDE_OFFSETS = Cause(
+    "offset-overflow",
+    "This goes away when the tensors are contiguous. Here an offset is 2^31 or more, which an int "
+    "cannot hold: keep strides and offsets in int64_t, or go through each tensor's own view.",
 )
 SIXTEEN_BITS = Cause(
     "narrow",
@@ -116,6 +121,11 @@ class Problem:
         return self.data is _normal
 
     @property
+    def layout_cause(self) -> Cause:
+        """Of a failure that goes away in HND."""
+        return _WIDE_OFFSETS if self.layout in (FAR_BATCHES, FAR_ROWS) else STRIDES
+
+    @property
     def is_ragged(self) -> bool:
         return bool(self.Lq % self.tile_q or self.Lk % self.tile_k)
 
@@ -179,7 +189,7 @@ class Problem:
     def easier(self) -> Iterator[tuple[Cause, Self]]:
         """With one difficulty removed. If that passes, the difficulty is the cause."""
         options = [
-            (STRIDES, replace(self, layout=HND)),
+            (self.layout_cause, replace(self, layout=HND)),
             (SIXTEEN_BITS, replace(self, dtype="float32")),
             *self.own_difficulties(),
         ]

@@ -10,7 +10,12 @@ from attnlab_grader.reports import excerpt
 from attnlab_grader.reports.excerpt import Mark
 
 _BLUE, _RED, _GREY = "#1E88C9", "#D55E00", "#999999"
-_STATES = {"passed": ("✓", _BLUE), "failed": ("✗", _RED), "waiting": ("–", _GREY)}
+_STATES = {
+    "passed": ("✓", _BLUE),
+    "failed": ("✗", _RED),
+    "waiting": ("–", _GREY),
+    "unchecked": ("?", _GREY),
+}
 _FILLS = {
     Mark.RIGHT: "#CFE3F0",
     Mark.WRONG: _RED,
@@ -58,7 +63,7 @@ def _table(rows: str) -> str:
 
 def _item(item: Item) -> str:
     symbol, colour = _STATES[item.state]
-    detail = f"<br><i>{escape(item.detail)}</i>" if item.detail else ""
+    detail = "".join(f"<br><i>{escape(line)}</i>" for line in item.detail.splitlines())
     cells = [
         f"<b style='color:{colour}' title='{item.state}'>{symbol}</b>",
         f"<b>{escape(item.name)}</b>",
@@ -71,7 +76,9 @@ def _item(item: Item) -> str:
 def _failure(failure: Failure) -> str:
     parts = [_line(f"Smallest case: {failure.case}")] if failure.case else []
     if failure.finding:
-        parts += [_line(failure.finding.message), *map(_pre, map(str, failure.finding.locations))]
+        message = failure.finding.message  # a compiler's has its own lines
+        parts.append(_pre(message) if "\n" in message else _line(message))
+        parts += map(_pre, map(str, failure.finding.locations))
     if failure.mismatch:
         mismatch = failure.mismatch
         parts += [_line(excerpt.summary(mismatch)), _numbers(mismatch), _map(mismatch)]

@@ -22,6 +22,7 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
                 "max_score": item.points,
                 "state": item.state,
                 "detail": item.detail,
+                "figures": list(item.figures),
                 "failure": _failure(item.failure) if item.failure else None,
             }
             for item in verdict.items

@@ -8,7 +8,7 @@ from attnlab_grader.checking.verdict import Failure, Mismatch, Verdict
 from attnlab_grader.reports import excerpt
 
 _WIDTH = 100
-_STATES = {"passed": "ok", "failed": "FAIL", "waiting": "--"}
+_STATES = {"passed": "ok", "failed": "FAIL", "waiting": "--", "unchecked": "?"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -20,9 +20,9 @@ def text_report(verdict: Verdict) -> str:
         lines.append("")
     for item in verdict.items:
         head = f"  {_STATES[item.state]:4} {item.name:12} {item.earned:2}/{item.points:<2} "
-        lines += _wrap(item.summary, head) + _wrap(
-            item.detail and f"-> {item.detail}", " " * len(head)
-        )
+        lines += _wrap(item.summary, head)
+        for detail in item.detail.splitlines():
+            lines += _wrap(f"-> {detail}", " " * len(head))
     for names, failure in verdict.failures():
         lines += ["", *_wrap(", ".join(names), "Failed: "), *_failure(failure)]
     # A kernel's printf must not be able to drive the terminal.
@@ -38,7 +38,8 @@ def _failure(failure: Failure) -> list[str]:
         failure.case, "  Smallest case: "
     )
     if failure.finding:
-        lines += _wrap(failure.finding.message, "  ")
+        message = failure.finding.message  # a compiler's has its own lines
+        lines += [textwrap.indent(message, "  ")] if "\n" in message else _wrap(message, "  ")
         lines += [textwrap.indent(str(place), "    ") for place in failure.finding.locations]
     if failure.mismatch:
         lines += _wrap(excerpt.summary(failure.mismatch), "  ")

@@ -57,7 +57,11 @@ class ErrorMap:
 def headline(verdict: Verdict) -> str:
     score = f"{verdict.score} of {verdict.max_score} points"
     score = "not checked" if verdict.status == "error" else score
-    return f"{verdict.exercise}: {score}. {HEADLINES[verdict.status]}"
+    words = HEADLINES[verdict.status]
+    if unchecked := ", ".join(item.name for item in verdict.items if item.state == "unchecked"):
+        words = "All that ran passes." if verdict.status == "passed" else words
+        words += f" Not checked on this machine: {unchecked}."
+    return f"{verdict.exercise}: {score}. {words}"
 
 
 def summary(mismatch: Mismatch) -> str:

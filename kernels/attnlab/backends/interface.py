@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from attnlab.backends.markers import Markers
 from attnlab.building.source import Source
-from attnlab.errors import Finding
+from attnlab.errors import Finding, Unavailable
 from attnlab.running.calls import Call, Outcome, Printer, discard
 from attnlab.running.limits import Limits
 
@@ -88,6 +88,21 @@ class Backend(ABC, Generic[P]):
 
     @abstractmethod
     def build(self, source: Source, *, instrumented: bool) -> P: ...
+
+    def build_fused(self, source: Source) -> P | None:
+        """An instrumented build that fuses multiply-adds, where the native one cannot be run."""
+        return None
+
+    def target_unavailable(self) -> Unavailable | None:
+        """Why this machine cannot give `target_report`, if it cannot."""
+        return None
+
+    def target_report(self, source: Source, counters: Sequence[Any]) -> Any:
+        """What the target's own compiler makes of the code that these probes ran, or Unavailable.
+
+        Raises CompileError if it rejects the code.
+        """
+        return None
 
     @abstractmethod
     def run(self, program: P, call: Call) -> Outcome:

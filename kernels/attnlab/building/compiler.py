@@ -75,12 +75,26 @@ def _read_log(process: subprocess.Popen[bytes]) -> str:
 def run_compiler(
     toolchain: Toolchain, arguments: Sequence[str | Path], folder: Path, *, trusted: bool = False
 ) -> str:
-    """Returns the warnings. A sandbox shows the compiler each argument that is a Path."""
+    """Returns the warnings."""
+    return tidy(
+        run_tool(toolchain, [toolchain.compiler, *arguments], folder, trusted=trusted), folder
+    )
+
+
+def run_tool(
+    toolchain: Toolchain,
+    arguments: Sequence[str | Path],
+    folder: Path,
+    *,
+    reads: Sequence[Path] = (),
+    trusted: bool = False,
+) -> str:
+    """Returns all that it printed. A sandbox shows it `reads`, and each argument that is a Path."""
     limits = f"ulimit -d {BUILD_MEMORY_BYTES // 1024}; ulimit -f {_FILE_LIMIT_BYTES // 512}"
     limits += f"; ulimit -c 0; ulimit -S -t {BUILD_CPU_SECONDS}"
-    command = ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh", toolchain.compiler]
+    command = ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh"]
     command += map(str, arguments)
-    reads = [INCLUDE_DIRECTORY, *(word for word in arguments if isinstance(word, Path))]
+    reads = [INCLUDE_DIRECTORY, *reads, *(word for word in arguments if isinstance(word, Path))]
     with subprocess.Popen(
         command if trusted else confined(command, reads, folder),
         cwd=folder,
@@ -97,7 +111,7 @@ def run_compiler(
     if (status := exit_status(process.returncode, "The compiler")) != 0:
         log += f"{signal.strsignal(-status)}\n" if status < 0 else ""
         raise build_failure(log, folder)
-    return tidy(log, folder)
+    return log
 
 
 def compile_trusted(

@@ -13,6 +13,7 @@ _NOISE = re.compile(
     r"|\d+ (warning|error)s?( and \d+ errors?)? generated|cc1plus: some warnings|collect2: "
     r"|.* -o (main\.o|cuda\.cuda\.o|kernel\w*\.so)\s*$"
     r"|\S[^:]*: (In|At) .*:$|.*linker command failed"
+    r"|ptxas info|\s+\d+ bytes stack frame|\d+ errors? detected in"
 )
 _HEAD = re.compile(r"(?P<file>[^\s:][^:]*):\d+(:\d+)?: +(?P<level>(fatal )?error|warning|note)?")
 _ADVICE = {
@@ -43,6 +44,14 @@ _ADVICE = {
     r"no matching function for call to 'cudaFuncSetAttribute": (
         "If the kernel is a template, name its instance, as in my_kernel<T>."
     ),
+    r"(conflicting|redeclaration|redefinition).*attnlab_extern_shared_": (
+        "nvcc allows an extern __shared__ array only one type, even in a template. Declare it as "
+        "__align__(16) unsigned char, and cast it to the type that you need."
+    ),
+    r"is undefined in device code": (
+        "In device code a host constant has a value, but no address, and std::min and std::max "
+        "take references. Pass a copy, such as +kTile, or use CUDA's own min and max."
+    ),
     r"-Werror[=,](-W)?vla": (
         "An array in a kernel needs a size that is known at compile time. Use the largest size, "
         "or dynamic shared memory."
@@ -72,7 +81,7 @@ def tidy(log: str, folder: Path) -> str:
                 skipping = True
         if not skipping:
             line = re.sub(rf"(\./)?{CELL_FOLDER}/(\w+):(\d+)(:\d+)?:", r"\2, line \3:", line)
-            kept.append(line[:_MAX_WIDTH])
+            kept.append(line.replace("attnlab_extern_shared_", "")[:_MAX_WIDTH])
     if len(kept) > _MAX_LINES:
         kept[_MAX_LINES:] = ["[more messages follow; fix the first and build again]"]
     advice = [text for pattern, text in _ADVICE.items() if re.search(pattern, log)]

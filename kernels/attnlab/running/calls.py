@@ -36,6 +36,7 @@ class Outcome:
     counters: Any = None  # in the backend's own type
     findings: tuple[Finding, ...] = ()
     fault: Finding | None = None  # the finding that makes the outputs meaningless, if one does
+    suspect: Finding | None = None  # something legal that may yet explain a wrong result
     threads: int = 1  # of the CPU, that shared the work
     is_fault_injected: bool = False  # so the outputs are not expected to be right
 

@@ -18,20 +18,21 @@ class Listing:
 
     def __init__(self, source: Source | None = None, files: Iterable[Path] = ()) -> None:
         self._source = source
-        self._files = {path.name: path for path in files}
+        self._files = {path.resolve() for path in files}
         self._texts: dict[Path, list[str]] = {}
 
     def locate(self, file: str, line: int) -> Location | None:
         path = Path(file)
         if self._source:
             return self._source.locate(path.name, line) if path.parent.name == CELL_FOLDER else None
-        own = self._files.get(path.name)
-        if not own or path.resolve() != own.resolve():
+        if (own := path.resolve()) not in self._files:
             return None
         if own not in self._texts:
             self._texts[own] = own.read_text("utf-8-sig", errors="replace").split("\n")
         lines = self._texts[own]
-        return Location(own.name, line, lines[line - 1].strip()) if 0 < line <= len(lines) else None
+        return (
+            Location(path.name, line, lines[line - 1].strip()) if 0 < line <= len(lines) else None
+        )
 
 
 @functools.lru_cache(maxsize=8)

@@ -122,7 +122,7 @@ __global__ void vector_store(int* p) {
 __global__ void both_kinds(int* p) {
   extern __shared__ int dynamic[];
   __shared__ volatile int fixed[8192];  // or nvcc would remove it
-  fixed[*p] = dynamic[0] = 1;           // [both_kinds]
+  fixed[*p] = dynamic[0] = 1;
 }
 
 __global__ void asserts(int n) { assert(n > 0); }  // [asserts]
@@ -152,7 +152,7 @@ int main(int, char** argv) {
   if (fault == "unset_sum") unset_sum<<<1, 1>>>((float*)p, 3);
   if (fault == "stale_shared") stale_shared<<<2, 1>>>(p);
   if (fault == "vector_store") vector_store<<<1, 1>>>(p);
-  if (fault == "both_kinds") both_kinds<<<1, 1, 20000>>>(p);
+  if (fault == "both_kinds") both_kinds<<<1, 1, 20000>>>(p);  // [both_kinds]
   if (fault == "asserts") asserts<<<1, 1>>>(0);
   if (fault == "spins") spins<<<1, 1>>>(p);
   if (fault == "null") store<<<1, 1>>>(nullptr, 3);

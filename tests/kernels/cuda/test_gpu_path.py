@@ -32,6 +32,7 @@ ARCHITECTURES = [75, 80, 90]
 SPILLS = ["-Xptxas=-warn-spills,-warn-lmem-usage"]
 STEPS = [name for name, exercise in EXERCISES.items() if exercise.assignment == MMA.assignment]
 CUDA_EXERCISES = [name for name, e in EXERCISES.items() if e.backend is CUDA and name not in STEPS]
+RUN_ON_NO_GPU = ("groups", "producer_consumer", "wmma_shapes", "ptx_forms")
 SCALE = """\
 __global__ void multiply(View2<const float> x, View2<float> y, float by, int row) {
   y(row, threadIdx.x) = x(row, threadIdx.x) * by;
@@ -138,8 +139,8 @@ def test_set_up_picks_what_the_driver_can_run(version, major, route, status, wor
 @pytest.mark.parametrize(
     "version, status, words",
     [
-        (11080, 0, r"(?s)sm_86.*note nvcc.*Update the driver"),
-        (99000, 1, r"(?s)FAIL nvcc +CUDA reported.*ATTNLAB_DEVICE=emulator"),
+        (11080, 0, r"(?s)sm_86.*note GPU build.*Update the driver"),
+        (99000, 1, r"(?s)FAIL GPU build +CUDA reported.*ATTNLAB_DEVICE=emulator"),
     ],
     ids=["an old driver", "a driver that cannot launch"],
 )
@@ -162,7 +163,7 @@ def test_the_gpu_command_says_why_it_skips():
 @linux_only
 @pytest.mark.slow
 class TestWithRealNvcc:
-    """`./run test --all` installs nvcc, so its absence is a failure and not a skip."""
+    """Set-up installs nvcc, so its absence is a failure and not a skip."""
 
     @pytest.mark.parametrize("name", [*CUDA_EXERCISES, "bfloat16", "probes"])
     def test_a_reference_builds_with_no_spill_and_no_warning(self, name):
@@ -215,9 +216,18 @@ class TestWithRealNvcc:
         with pytest.raises(KernelError, match=r"cudaError(InsufficientDriver|NoDevice)"):
             call(runner, torch.ones(2, 2), torch.ones(2))
 
-    def test_the_syntax_that_the_emulator_is_tested_on_is_cuda(self, tmp_path):
+    @pytest.mark.parametrize("name", ["syntax", *(f"programs/{name}" for name in RUN_ON_NO_GPU)])
+    def test_what_the_emulator_is_tested_on_is_cuda(self, name, tmp_path):
         nvcc, compiler = find_nvcc().path, find_toolchain().compiler
-        source = Path(__file__).with_name("syntax.cu")
-        command = [nvcc, f"-ccbin={compiler}", "-std=c++17", "-c", source, "-o", tmp_path / "o"]
+        source = Path(__file__).parent / f"{name}.cu"
+        command = [
+            nvcc,
+            f"-ccbin={compiler}",
+            "-arch=sm_80",
+            "-cubin",
+            source,
+            "-o",
+            tmp_path / "o",
+        ]
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr

@@ -43,25 +43,32 @@ def program(tmp_path, text):
 @pytest.mark.parametrize(
     "text, name",
     [
-        ("#include <thrust/sort.h>", "thrust/sort.h"),
-        ("#include <cooperative_groups.h>", "cooperative_groups.h"),
-        ('#include "cublas_v2.h"', "cublas_v2.h"),
+        ("#include <thrust/sort.h>\nvoid f() { thrust::sort(0, 0); }", "thrust::sort, of Thrust"),
+        (
+            '#include "cublas_v2.h"\ncublasHandle_t h;\nint s = cublasCreate(&h);',
+            "cublasCreate, of cuBLAS",
+        ),
+        ("#include <cuda_fp8.h>\n__nv_fp8_e4m3 x;", "__nv_fp8_e4m3"),
+        (
+            "#include <cooperative_groups.h>\nauto c = cooperative_groups::this_cluster();",
+            "this_cluster",
+        ),
         ('__global__ void k() { asm volatile("exit;"); }', "asm"),
         ("__global__ void k(int** p) { *p = (int*)malloc(4); }", "malloc"),
         ("__global__ void k(int** p) { *p = new int; }", "new"),
         ("__global__ void k() { k<<<1, 1>>>(); }", "Dynamic parallelism"),
-        ("__global__ void k(long* t) { *t = clock64(); }", "clock64"),
         ("__global__ void k() { static int n; ++n; }", "static variable"),
         ("template <class T> __device__ T zero;", "variable template"),
         ("__global__ void k(float* p) { *p = erfinvf(*p); }", "erfinvf"),
         ("cudaTextureObject_t texture;", "cudaTextureObject_t"),
         ("void f() { cudaGraphLaunch(0, 0); }", "cudaGraphLaunch"),
-        ("__global__ void k(int* p) { *p = __dp4a(1, 2, 3); }", "__dp4a"),
-        ("#include <pthread.h>\nvoid f() { pthread_create(0, 0, 0, 0); }", "pthread_create"),
+        ("#include <pthread.h>\nint s = pthread_create(0, 0, 0, 0);", "pthread_create"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(text, name, tmp_path):
-    with pytest.raises(RefusedError, match=f"{name}.*not supported by the emulator"):
+def test_what_is_not_supported_is_refused_by_name_with_a_replacement(text, name, tmp_path):
+    with pytest.raises(
+        RefusedError, match=rf"{name}.*not supported by the emulator\. [A-Z].*\. docs/"
+    ):
         run_cuda(program(tmp_path, text))
 
 
@@ -72,7 +79,11 @@ def test_what_is_not_supported_is_refused_by_name(text, name, tmp_path):
         ("__device__ int f() { return 1; }\nint g() { return f(); }", "the host cannot call it"),
         ("int get() { return 1; }\n__global__ void k(int* p) { *p = get(); }", "get is a host"),
         ("__global__ void k() { __shared__ int s[2] = {0}; }", "cannot have an initial value"),
-        ("__global__ void k(int& n) {}", "cannot be a reference"),
+        (
+            "template <class T> __global__ void k() { extern __shared__ T s[]; }\n"
+            "void f() { k<int><<<1, 1>>>(), k<float><<<1, 1>>>(); }",
+            "only one type",
+        ),
         ("#include <vector>\n__global__ void k() { std::vector<int> v; }", "std::vector does not"),
         ("__global__ void k(int n) { float a[n]; }", "known at compile time"),
         ("__global__ void k(long* p) { atomicAdd(p, 1); }", "unsigned long long"),
@@ -141,3 +152,59 @@ def test_a_bad_file_is_explained(content, words, tmp_path, capsys):
         (tmp_path / "a.cu").write_bytes(content)
     assert main(["cuda", str(tmp_path / "a.cu")]) == 2
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text, status",
+    [("cudaGraph_t graph;", "refused"), ("int x = ;", "compile-error"), ("\0", "error")],
+)
+def test_json_is_json_when_nothing_runs(text, status, tmp_path, capsys):
+    assert main(["cuda", "--json", str(program(tmp_path, text))]) == 2
+    said = capsys.readouterr()
+    report = json.loads(said.out)
+    assert (report["status"], report["message"] in said.err) == (status, True)
+
+
+PROJECT = {
+    "my headers/util.h": """
+        #include <cublas_v2.h>
+        #include <thread>
+        static cublasHandle_t handle;
+        void unused() {
+          if (cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) std::thread([] {}).join();
+        }""",
+    "a/k.cu": """static __global__ void k(int* p) { *p = 1; }
+        void first(int* p) { k<<<1, 1>>>(p); }""",
+    "b/k.cu": """
+        static __global__ void k(int* p) { p[N] = 2; }
+        void second(int* p) { k<<<1, 1>>>(p); }""",
+    "plain.c": "int new = 7; int seven(void) { return new; }",
+    "main.cpp": """
+        #include <cuda_runtime.h>
+        #include <util.h>
+        extern "C" int seven();
+        void first(int*), second(int*);
+        const int kCount = 2;
+        int max(int, int) { return 0; }
+        int main(int, char** argv) {
+          int* p;
+          cudaMallocManaged(&p, 4 * kCount);
+          first(p), second(p), cudaDeviceSynchronize();
+          printf("%d %d %d %s", p[0], p[1], seven(), argv[1]);
+          cudaFree(p);
+        }""",
+}
+
+
+def test_the_command_takes_what_nvcc_does(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in PROJECT.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    options = ["-O3", "-arch=sm_80", "-lcublas", "-o", "out", "-I", "my headers", "--json"]
+    assert main(["cuda", "-DN=1", *list(PROJECT)[1:], *options, "--", "x.cu"]) == 0
+    assert json.loads(capsys.readouterr().out)["stdout"] == "1 2 7 x.cu"
+    run = run_cuda(list(PROJECT)[1:], ["x"], include=["my headers"], define=["N=2"])
+    assert str(run.findings[0].locations[0]).startswith(
+        "k.cu, line 2: static __global__ void k(int* p) { p[N]"
+    )

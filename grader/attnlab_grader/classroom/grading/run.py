@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ from attnlab_grader.classroom.jobs.pools import Pool
 
 EXCHANGE_FILES = ("timestamp.txt", "submission_secret.txt")
 
-OpenPool = Callable[[], AbstractContextManager[Pool]]
+OpenPool = Callable[[Collection[str]], AbstractContextManager[Pool]]  # given the jobs' languages
 
 
 class Grading:
@@ -73,7 +73,10 @@ class Grading:
                 for job in self.jobs(students)
                 if job.timed == timed and is_new.pop(job.key, False)
             )
-            with open_pool() as pool:
+            graded = (cell.grades for sheet in self.scheme.sheets for cell in sheet.checks)
+            exercises = (self.scheme.exercises[name] for name in graded)
+            languages = {e.backend.name for e in exercises if any(b.of_target for b in e.budgets)}
+            with open_pool(languages) as pool:
                 for job, result in progress(pool.run(jobs), "checking", total):
                     results.put(job, result)
         return total, kept

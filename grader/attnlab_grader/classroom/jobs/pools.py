@@ -1,7 +1,7 @@
 """Runs many jobs, on this machine's cores or on a Dask cluster, and yields each as it ends."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass
 from functools import partial
@@ -46,14 +46,18 @@ def _outcome(future: Future[Result]) -> Result:
 
 
 @contextlib.contextmanager
-def local_pool(at_once: int, sandbox: Kind, hidden: Sequence[str]) -> Iterator[Pool]:
-    if why := unavailable_reason(sandbox, checker_version()):
+def local_pool(
+    at_once: int, sandbox: Kind, hidden: Sequence[str], languages: Collection[str] = ()
+) -> Iterator[Pool]:
+    if why := unavailable_reason(sandbox, checker_version(), languages):
         raise AttnlabError(why)
     yield Pool(lambda job: in_background(partial(run_job, job, hidden)), at_once)
 
 
 @contextlib.contextmanager
-def cluster_pool(address: str, sandbox: Kind, hidden: Sequence[str]) -> Iterator[Pool]:
+def cluster_pool(
+    address: str, sandbox: Kind, hidden: Sequence[str], languages: Collection[str] = ()
+) -> Iterator[Pool]:
     """A job carries all that it needs. Dask gives a lost worker's jobs to another."""
     try:
         from distributed import Client
@@ -68,7 +72,7 @@ def cluster_pool(address: str, sandbox: Kind, hidden: Sequence[str]) -> Iterator
     with client:
         try:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-            reasons = client.run(unavailable_reason, sandbox, checker_version())
+            reasons = client.run(unavailable_reason, sandbox, checker_version(), languages)
         except Exception as error:
             advice = f"Where attnlab is installed, run: dask worker {address}"
             raise AttnlabError(f"The cluster has no usable worker ({error}). {advice}") from error

@@ -10,11 +10,12 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import psutil
 
+from attnlab.backends.registry import BACKENDS
 from attnlab.building.cache import cache_root, new_folder
 from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import AttnlabError, ToolchainError
@@ -24,7 +25,15 @@ from attnlab.worker import Worker, WorkerDied
 from attnlab_grader.checking.version import checker_version
 from attnlab_grader.classroom.jobs.job import Job, Result
 
-_PASSED_ON = ("PATH", "HOME", "CXX", "LD_LIBRARY_PATH", "SDKROOT", "JUPYTER_PREFER_ENV_PATH")
+_PASSED_ON = (
+    "PATH",
+    "HOME",
+    "CXX",
+    "CUDA_HOME",
+    "LD_LIBRARY_PATH",
+    "SDKROOT",
+    "JUPYTER_PREFER_ENV_PATH",
+)
 _POLL_SECONDS = 0.2
 
 
@@ -38,12 +47,17 @@ class OuterLimits:
 OUTER_LIMITS = OuterLimits()
 
 
-def unavailable_reason(sandbox: Kind, checker: str) -> str:
-    """Why this machine cannot take such jobs, or nothing."""
+def unavailable_reason(sandbox: Kind, checker: str, languages: Collection[str] = ()) -> str:
+    """Why this machine cannot take such jobs, or nothing. `languages` are backends' names."""
     if checker != checker_version():
         return f"It has attnlab {checker_version()}, not {checker}. Install the same on both."
     try:
         find_toolchain()
+        for backend in (backend for backend in BACKENDS if backend.name in languages):
+            if missing := backend.target_unavailable():
+                return (
+                    f"Some marks for {backend.name.upper()} come from its own compiler. {missing}"
+                )
     except AttnlabError as error:
         return str(error)
     if sandbox == "bubblewrap" and (why := bubblewrap.unavailable_reason()):

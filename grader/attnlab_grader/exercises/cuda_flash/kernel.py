@@ -14,7 +14,8 @@ from attnlab_grader.exercises.attention.families import FAMILIES, sized
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.builders import instances
-from attnlab_grader.exercises.cuda_budgets import conflicts_of, costliest, race_free
+from attnlab_grader.exercises.cuda_budgets import conflicts_of, costliest, nvcc, parallel, race_free
+from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS
 from attnlab_grader.exercises.model import Budget, Case, Cause, CudaProbe, Exercise, Family, Reading
 from attnlab_grader.exercises.problem import Problem, Qkv
 
@@ -51,7 +52,8 @@ def _case(problem: Prefill, seed: int) -> Case:
     problem = replace(problem, tile_q=1, tile_k=_LIKELY_TILE)
 
     def easier() -> Iterator[tuple[Cause, Case]]:
-        yield from (pair for pair in case.without() if pair[0].name in ("strides", "across-heads"))
+        kept = (problem.layout_cause.name, "across-heads")
+        yield from (pair for pair in case.without() if pair[0].name in kept)
         changes: list[tuple[Cause, dict[str, Any]]] = [
             (_WIDE, {"D": min(problem.D, 4), "Dv": min(problem.Dv, 4)}),
             (_ACROSS_KEYS, {"Lk": _SMALLEST_TILE} if problem.Lk > 16 else {}),
@@ -127,12 +129,21 @@ _FAMILIES = [
         Prefill(Lk=35, D=128, Dv=64),
         Prefill(Lq=3, Lk=35, D=256, Dv=256),
     ),
-    _family("strides", 1),
-    _family(
-        "extreme",
-        2,
-        Prefill(Lq=3, Lk=288, D=1, Dv=1, data=_rising, about="scores run from -900 to 900"),
-        builds_on="tiles",
+    replace(
+        _family(
+            "strides", 1, Prefill(B=2, layout=FAR_BATCHES), Prefill(Lq=3, Lk=3, layout=FAR_ROWS)
+        ),
+        summary="NHD, slices with gaps, a last stride that is not 1, and offsets past 2^31",
+    ),
+    replace(
+        _family(
+            "extreme",
+            2,
+            Prefill(Lq=3, Lk=288, D=1, Dv=1, data=_rising, about="scores run from -900 to 900"),
+            builds_on="tiles",
+        ),
+        summary="scores from -1e35 to 1e35, with and without fused multiply-adds",
+        both_ways=True,
     ),
     _family("gqa", 2),
     _family("scale", 1),
@@ -208,7 +219,7 @@ _BUDGETS = [
     Budget(
         "coalesced",
         f"at least {EFFICIENCY:.0%} of the global bytes moved are used, {_AT}",
-        4,
+        3,
         _coalesced,
         "The lanes of a warp touch addresses that lie far apart, or all the same one, so most of "
         "each 32-byte sector is wasted. Let neighbouring lanes take neighbouring columns of one "
@@ -218,7 +229,7 @@ _BUDGETS = [
     Budget(
         "traffic",
         f"at most {format_bytes(TRAFFIC_BYTES)} of global memory moved, {_AT}",
-        5,
+        4,
         _traffic,
         "K and V are fetched again for too few queries, or q or out is touched once for each key. "
         "Load a tile into shared memory once, for a block of at least 8 queries.",
@@ -227,7 +238,7 @@ _BUDGETS = [
     Budget(
         "conflicts",
         f"at most one bank conflict in {1 / CONFLICTS_A_REQUEST:.0f} shared requests, {_AT}",
-        4,
+        3,
         _conflicts,
         "Lanes read down a column of a tile whose rows are a multiple of 32 words apart, so they "
         "all meet in one bank. Make the distance between rows odd.",
@@ -237,7 +248,7 @@ _BUDGETS = [
         "skipping",
         f"a causal call moves at most {CAUSAL_SHARE:.0%} of the K and V bytes of a full one, at "
         "Lq = Lk = 256, D = Dv = 8",
-        3,
+        2,
         _skipping,
         "Tiles that no query of the block can see are still loaded. End the loop over keys where "
         "the block's last query stops seeing them, which is the same for all its threads.",
@@ -247,17 +258,24 @@ _BUDGETS = [
         "memory",
         f"at D = Dv = 256, at most {format_bytes(SHARED_BYTES)} of shared memory a block, which "
         "does not grow with Lk, and no cudaMalloc",
-        2,
+        1,
         _fits,
         "Some GPUs give a block 64 KiB at most. Use fewer queries or keys in a tile, or let K and "
         "V take turns in one.",
         (*BASICS, "head_size", "traffic"),
     ),
+    parallel(
+        3,
+        lambda rng: next(_cases([Prefill(B=2, Hq=4, Hkv=4, Lq=512)], rng)),
+        "at B = 2, Hq = 4, Lq = 512",
+        (*BASICS, "traffic"),
+    ),
     race_free(
-        4,
+        3,
         partial(_cases, [Prefill(B=2, Hq=2, Lq=40, Lk=100, D=8, Dv=8, causal="bottom_right")]),
         (*BASICS, "bottom_right", "traffic"),
     ),
+    nvcc(3, (*BASICS, "traffic")),
 ]
 
 EXERCISES = [

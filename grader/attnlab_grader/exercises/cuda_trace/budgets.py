@@ -8,17 +8,28 @@ from attnlab_grader.exercises.cuda_trace.cases import Call, Matrix, Rng, case_of
 from attnlab_grader.exercises.model import Budget, CudaProbe, Reading
 
 LONG = 300_000
-MAX_BLOCKS = 256
+# Room for 32 blocks an SM, of 256 threads, and for the usual cap of 1,024 blocks of any size.
+MAX_BLOCKS, MAX_THREADS = 4096, 2**20
+LONGER = MAX_THREADS + LONG
 MAX_LOADS_A_THREAD = 100
 MAX_BARRIERS_A_BLOCK = 2
 MAX_WARPS = 32  # in a block
 
 
-def _spread_reading(profile: Profile) -> Reading:
+def _largest_grid(profile: Profile) -> int:
+    return max(launch.blocks * launch.threads_per_block for launch in profile.launches)
+
+
+def _measure_grid(call: Call, dtype: str, probe: CudaProbe, rng: Rng) -> Reading:
+    profile = probe(case_of(call, Matrix(LONG, LONG, dtype), rng))
     busiest = max(launch.busiest_thread for launch in profile.launches)
-    blocks = max(launch.blocks for launch in profile.launches)
-    text = f"{blocks:,} blocks; the busiest thread makes {busiest:,} accesses"
-    return Reading(blocks <= MAX_BLOCKS and busiest <= MAX_LOADS_A_THREAD, text)
+    text = f"the busiest thread makes {busiest:,} accesses"
+    if _largest_grid(profile) >= LONG:  # so nothing has shown yet that it stops growing
+        profile = probe(case_of(call, Matrix(LONGER, LONGER, dtype), rng))
+        text += f"; for {LONGER:,} entries"
+    blocks, threads = max(launch.blocks for launch in profile.launches), _largest_grid(profile)
+    within = blocks <= MAX_BLOCKS and threads <= MAX_THREADS and busiest <= MAX_LOADS_A_THREAD
+    return Reading(within, f"{text}, in {blocks:,} blocks with {threads:,} threads")
 
 
 def on_long(
@@ -30,11 +41,12 @@ def on_long(
 def grid_budget(call: Call, dtype: str, points: int, requires: tuple[str, ...]) -> Budget:
     return Budget(
         "grid",
-        f"for {LONG:,} entries, at most {MAX_BLOCKS} blocks a launch, and at most "
-        f"{MAX_LOADS_A_THREAD} accesses to memory by any one thread",
+        f"a launch has at most {MAX_BLOCKS:,} blocks and 2^20 threads however long the diagonal, "
+        "and "
+        f"for {LONG:,} entries no thread makes more than {MAX_LOADS_A_THREAD} accesses to memory",
         points,
-        partial(on_long, call, dtype, _spread_reading),
-        f"Launch a thread for each entry, but no more than {MAX_BLOCKS} blocks, and let a "
+        partial(_measure_grid, call, dtype),
+        "Launch a thread for each entry, but no more than a few blocks for each SM, and let a "
         "grid-stride loop cover the rest.",
         requires,
     )

@@ -4,11 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from attnlab.backends.cuda.backend import CUDA
-from attnlab_grader.exercises.cuda_budgets import race_free
+from attnlab_grader.exercises.cuda_budgets import nvcc, race_free
 from attnlab_grader.exercises.cuda_trace.budgets import (
     LONG,
     MAX_BARRIERS_A_BLOCK,
-    MAX_BLOCKS,
     grid_budget,
     measure_cleanup,
     measure_errors,
@@ -104,10 +103,10 @@ EXERCISES = [
             "        diagonal(i) = matrix(i, i)\n"
             "host:\n"
             "    if n == 0: return\n"
-            f"    blocks = std::min<int64_t>((n + 255) / 256, {MAX_BLOCKS})\n"
+            "    blocks = std::min<int64_t>((n + 255) / 256, 256)\n"
             "    kernel<<<blocks, 256, 0, stream>>>(matrix, diagonal)",
         ),
-        [grid_budget(diagonal_call, "float32", 2, ("long",))],
+        [grid_budget(diagonal_call, "float32", 1, ("long",)), nvcc(1, ("long", "grid"))],
         backend=CUDA,
     ),
     Exercise(
@@ -191,7 +190,7 @@ EXERCISES = [
             "               lane 0 does atomic_add(total, sum)\n"
             "host:\n"
             "    cudaMemsetAsync(total, 0, sizeof *total, stream); if n == 0: return\n"
-            f"    blocks = std::min<int64_t>((n + 255) / 256, {MAX_BLOCKS})\n"
+            "    blocks = std::min<int64_t>((n + 255) / 256, 256)\n"
             "    kernel<<<blocks, 256, 0, stream>>>(matrix, n, total)",
         ),
         [
@@ -199,7 +198,7 @@ EXERCISES = [
             Budget(
                 "atomics",
                 "at most one atomic a block on global memory",
-                4,
+                3,
                 partial(on_long, trace_call, "int32", read_atomics),
                 "Add up the block's sums first, in shared memory and by shuffles. Then let one "
                 "thread do the atomic.",
@@ -208,7 +207,7 @@ EXERCISES = [
             Budget(
                 "shuffles",
                 f"warps add up by shuffles, with at most {MAX_BARRIERS_A_BLOCK} barriers a block",
-                4,
+                3,
                 partial(on_long, trace_call, "int32", read_barriers),
                 "A tree in shared memory needs a barrier at every level. Within a warp, use "
                 "__shfl_down_sync, which needs none.",
@@ -219,6 +218,7 @@ EXERCISES = [
                 lambda rng: [case_of(trace_call, Matrix(5000, 5000), rng)],
                 (*_TRACE_BASICS, "grid", "atomics"),
             ),
+            nvcc(2, (*_TRACE_BASICS, "grid", "atomics")),
         ],
         MISTAKES,
         race_budget="race",
@@ -289,7 +289,7 @@ EXERCISES = [
                 "errors",
                 "each allocation, copy, fill and launch is made to fail in turn, and each time the "
                 "function throws",
-                4,
+                3,
                 measure_errors,
                 "Check the result of every CUDA call. A launch has none: check cudaGetLastError() "
                 "straight after it.",
@@ -304,6 +304,7 @@ EXERCISES = [
                 "whose destructor frees it.",
                 ("tiny", "errors"),
             ),
+            nvcc(1, ("tiny", "errors")),
         ],
         MISTAKES,
         backend=CUDA,

@@ -15,10 +15,12 @@ from attnlab_grader.exercises.builders import instances
 from attnlab_grader.exercises.cuda_budgets import (
     SCALAR_SHARE,
     conflicts_of,
+    nvcc,
     on_tensor_cores,
+    parallel,
     race_free,
 )
-from attnlab_grader.exercises.layouts import ALIGNED_SLICES
+from attnlab_grader.exercises.layouts import ALIGNED_SLICES, FAR_BATCHES
 from attnlab_grader.exercises.model import Budget, Case, CudaProbe, Exercise, Family, Reading
 from attnlab_grader.exercises.tensor_cores.fragment_bugs import fragment_mistakes
 from attnlab_grader.exercises.tensor_cores.problem import (
@@ -34,7 +36,8 @@ from attnlab_grader.exercises.tensor_cores.quads import quad_mistakes
 Rng = np.random.Generator
 
 CONFLICTS_A_REQUEST = 0.05
-REQUESTS_AN_MMA = 0.67
+REQUESTS_AN_MMA = 0.8  # room to load the queries again for each tile, as FlashAttention-2 does
+MAX_ARRAY_BYTES = 128
 OVERLAPPED_SHARE = 0.75
 CAUSAL_SHARE = 0.8
 BASICS = ("tiles", "heads", "ragged", "head_size")
@@ -48,8 +51,15 @@ def _cases(problems: list[Prefill], rng: Rng) -> Iterator[Case]:
     return cases(problems, False, False, rng)
 
 
-def _family(name: str, summary: str, advice: str, *problems: Prefill, after: str = "") -> Family:
-    return Family(name, summary, 1, partial(_cases, list(problems)), advice, after)
+def _family(
+    name: str,
+    summary: str,
+    advice: str,
+    *problems: Prefill,
+    after: str = "",
+    both_ways: bool = False,
+) -> Family:
+    return Family(name, summary, 1, partial(_cases, list(problems)), advice, after, both_ways)
 
 
 _FAMILIES = [
@@ -99,9 +109,10 @@ _FAMILIES = [
     ),
     _family(
         "strides",
-        "NHD, and slices of larger tensors",
+        "NHD, slices of larger tensors, and offsets past 2^31",
         "Only the last stride is sure to be 1. Find each row through its own tensor's view.",
         *(Tiles(B=2, Hq=2, Hkv=2, layout=layout) for layout in ("NHD", ALIGNED_SLICES)),
+        Tiles(B=2, layout=FAR_BATCHES),
         after="heads",
     ),
     _family(
@@ -114,7 +125,7 @@ _FAMILIES = [
     ),
     _family(
         "scale",
-        "opt.scale of any sign, and 0; scores of up to 1e35",
+        "opt.scale of any sign, and 0; scores of up to 1e35, with and without fused multiply-adds",
         "Multiply the scores by opt.scale first, and then hide keys and take the maximum. Subtract "
         "the maximum before you multiply by anything else.",
         *(
@@ -125,6 +136,7 @@ _FAMILIES = [
         with_scores(_FACTORS, _RAMP, "scores run from -900 to 900", scale=-1.0),
         with_scores(_FACTORS, np.linspace(1e35, 2e35, 64), "scores of 1e35", dtype="bfloat16"),
         after="ragged",
+        both_ways=True,
     ),
     _family(
         "causal",
@@ -196,7 +208,7 @@ _BUDGETS = [
         "tensor",
         f"both products are done by mma, and the lanes do at most {SCALAR_SHARE:.0%} as many FLOPs "
         f"themselves, {_AT}",
-        3,
+        2,
         _tensor,
         "A product is done by the lanes. Use multiply_keys and multiply_values for all of both.",
         BASICS,
@@ -205,7 +217,7 @@ _BUDGETS = [
         "conflicts",
         "operands come by ldmatrix, with at most one bank conflict in "
         f"{1 / CONFLICTS_A_REQUEST:.0f} shared requests, {_AT}",
-        2,
+        1,
         _conflicts,
         "The eight rows of a matrix meet in the same banks. Keep every tile swizzled.",
         (*BASICS, "tensor"),
@@ -215,15 +227,15 @@ _BUDGETS = [
         f"at most {REQUESTS_AN_MMA} shared requests for each mma, {_AT}",
         1,
         _registers,
-        "Only keys and values should pass through shared memory in the loop. Load the queries' "
-        "fragments once, keep the scores in registers, and let each ldmatrix feed two mma.",
+        "Too much passes through shared memory in the loop. Keep the scores in registers, and let "
+        "each ldmatrix feed two mma.",
         (*BASICS, "tensor", "conflicts"),
     ),
     Budget(
         "overlap",
         f"at least {OVERLAPPED_SHARE:.0%} of the bytes loaded come by a cp.async that has an mma "
         f"between its start and its wait, {_AT}",
-        2,
+        1,
         _overlap,
         "A copy is waited for as soon as it is started. Start the values before you multiply the "
         "keys, and the next keys before you multiply the values.",
@@ -233,17 +245,24 @@ _BUDGETS = [
         "skipping",
         f"a causal call makes at most {CAUSAL_SHARE:.0%} of the mma of a full one, and moves at "
         "most that share of its K and V bytes, at Lq = Lk = 320",
-        2,
+        1,
         _skipping,
         "Tiles that no query of the block can see are still fetched or multiplied. End the loop "
         "where the block's last query stops seeing keys, and fetch no tile beyond that.",
         (*BASICS, "causal", "tensor"),
+    ),
+    parallel(
+        2,
+        lambda rng: next(_cases([Tiles(B=2, Hq=4, Hkv=4, Lq=512)], rng)),
+        "at B = 2, Hq = 4, Lq = 512",
+        (*BASICS, "tensor"),
     ),
     race_free(
         2,
         partial(_cases, [Tiles(Hq=2, Lq=100, Lk=260, causal="bottom_right")]),
         (*BASICS, "bottom_right", "tensor"),
     ),
+    nvcc(2, (*BASICS, "tensor"), MAX_ARRAY_BYTES),
 ]
 
 STEP = Exercise(

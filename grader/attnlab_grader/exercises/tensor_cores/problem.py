@@ -10,7 +10,7 @@ from attnlab.oracles.attention import per_query_head
 from attnlab_grader.exercises.attention.formula import Attention
 from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Outputs
-from attnlab_grader.exercises.problem import SEVERAL_HEADS, STRIDES, Problem, Qkv
+from attnlab_grader.exercises.problem import SEVERAL_HEADS, Problem, Qkv
 from attnlab_grader.exercises.tensor_cores.fragment_bugs import TILE, Bend
 from attnlab_grader.exercises.tensor_cores.quads import Quads, by_column
 
@@ -55,7 +55,7 @@ class Tiles(Prefill):
     def easier(self) -> Iterator[tuple[Cause, Self]]:
         whole = {"Lq": self.Lq + -self.Lq % TILE, "Lk": self.Lk + -self.Lk % TILE}
         changes: list[tuple[Cause, dict[str, Any]]] = [
-            (STRIDES, {"layout": "HND"}),
+            (self.layout_cause, {"layout": "HND"}),
             (_HIDDEN_FIRST, whole if self.scale is not None and self.scale <= 0 else {}),
             (_RAGGED, whole),
             (_KEY_TILES, {"Lk": min(self.Lk, TILE)}),

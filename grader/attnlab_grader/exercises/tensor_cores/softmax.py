@@ -117,6 +117,7 @@ STEP = Exercise(
             "Element e of fragment n is key 8n + 2 * (lane % 4) + e % 2. It is hidden if that is "
             "`seen` or more.",
             builds_on="tiles",
+            both_ways=True,
         ),
         Family(
             "empty",

@@ -1,10 +1,12 @@
-"""The CUDA backend. Marks come from the emulator alone, so a GPU changes nobody's."""
+"""The CUDA backend. Marks come from the emulator and from nvcc, so a GPU changes nobody's."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from attnlab.backends.compiled import CompiledBackend
+from attnlab.backends.cuda import resources
 from attnlab.backends.cuda.causes import CAUSES
 from attnlab.backends.cuda.driver import Gpu, find_gpu, require_gpu
 from attnlab.backends.cuda.emulator.build import build_emulated
@@ -14,7 +16,7 @@ from attnlab.backends.cuda.gpu_runner import GpuRunner, build_for_gpu
 from attnlab.backends.interface import Work
 from attnlab.backends.markers import ABOUT_HELPERS, Markers
 from attnlab.building.source import Source, code_only
-from attnlab.errors import Finding, KernelError, NoGpuError
+from attnlab.errors import CompileError, Finding, KernelError, NoGpuError, Unavailable
 from attnlab.running.calls import Call, Outcome
 from attnlab.running.limits import Limits
 from attnlab.running.runner import Runner
@@ -75,6 +77,25 @@ class CudaBackend(CompiledBackend):
             raise NoGpuError(f"{source.name} needs a GPU of compute capability 8.0 or more.")
         built = build_for_gpu(source, [gpu.architecture])
         return GpuRunner(source, built.library, built.warnings)
+
+    def build_fused(self, source: Source) -> Runner | None:
+        try:
+            emulated = build_emulated(source, fmad=True)
+        except (
+            CompileError
+        ):  # a * was taken for a product and was none, which is not the cell's fault
+            return None
+        return EmulatedRunner(source, emulated.library, emulated.warnings, emulated.emulator)
+
+    def target_unavailable(self) -> Unavailable | None:
+        return resources.unavailable_reason()
+
+    def target_report(
+        self, source: Source, counters: Sequence[Profile]
+    ) -> list[resources.Resources] | Unavailable:
+        return resources.resources(
+            source, (launch for each in counters for launch in each.launches)
+        )
 
     def probe(self, program: Runner, call: Call, **settings: Any) -> Outcome:
         """The one setting, `failing_call`, makes the nth allocation, copy, fill or launch fail."""

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from attnlab.backends.cuda.driver import SET_UP
-from attnlab.backends.cuda.nvcc import find_nvcc
+from attnlab.backends.cuda.nvcc import cell_flags, find_nvcc
 from attnlab.building.extension import Extension, load_inline
 from attnlab.building.source import Source
-from attnlab.building.toolchain import INCLUDE_DIRECTORY, STANDARD, find_toolchain
 from attnlab.errors import ToolchainError
 from attnlab.running.calls import Printer
 from attnlab.running.findings import AddressContext
@@ -14,7 +13,6 @@ from attnlab.running.runner import Runner
 
 # torch turns these conversions off for the sake of its own half type, which no cell uses.
 _HALF = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
-_UNUSED_NAME_WARNINGS = "177,550"
 
 
 def build_for_gpu(
@@ -22,10 +20,7 @@ def build_for_gpu(
 ) -> Extension:
     if not (nvcc := find_nvcc()):
         raise ToolchainError("nvcc was not found", SET_UP)
-    flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures]
-    flags += [STANDARD, "-O3", "-lineinfo", f"-I{INCLUDE_DIRECTORY}"]
-    flags += [f"-ccbin={find_toolchain().compiler}", "-Xcompiler=-fvisibility=hidden"]
-    flags += [f"-diag-suppress={_UNUSED_NAME_WARNINGS}"]
+    flags = [*cell_flags(architectures), "-lineinfo", "-Xcompiler=-fvisibility=hidden"]
     flags += [f"-U__CUDA_NO_{name}__" for name in _HALF]
     link_flags = [*nvcc.link_flags, "-Wl,--no-undefined"]
     return load_inline(source, [*flags, *extra_flags], link_flags, nvcc)

@@ -6,13 +6,15 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from attnlab.building.extension import Toolkit
+from attnlab.building.toolchain import INCLUDE_DIRECTORY, STANDARD, find_toolchain
 from attnlab.host import search_path
 
+_UNUSED_NAME_WARNINGS = "177,550"
 _LIBRARY_FOLDERS = ("lib64", "lib", "targets/*/lib", "lib/*-linux-gnu")
 
 
@@ -44,16 +46,24 @@ def _homes(chosen: str, path: str) -> Iterator[Path]:
     yield Path("/usr/local/cuda")
 
 
-def find_nvcc() -> Nvcc | None:
+def find_nvcc(release: tuple[int, ...] = ()) -> Nvcc | None:
     """The one under CUDA_HOME, or else the one that pip installed, or else the one on PATH."""
-    return _find(os.environ.get("CUDA_HOME", ""), search_path())
+    return _find(os.environ.get("CUDA_HOME", ""), search_path(), release)
+
+
+def cell_flags(architectures: Sequence[int]) -> list[str]:
+    flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures]
+    flags += [STANDARD, "-O3", f"-I{INCLUDE_DIRECTORY}", f"-ccbin={find_toolchain().compiler}"]
+    return [*flags, f"-diag-suppress={_UNUSED_NAME_WARNINGS}"]
 
 
 @functools.cache
-def _find(chosen: str, path: str) -> Nvcc | None:
+def _find(chosen: str, path: str, wanted: tuple[int, ...]) -> Nvcc | None:
     for home in _homes(chosen, path):
         if os.access(program := home / "bin" / "nvcc", os.X_OK):
             answer = subprocess.run([program, "--version"], capture_output=True, text=True)
             if release := re.search(r"release .*V(\d+)\.(\d+)\.(\d+)", answer.stdout):
-                return Nvcc(home, tuple(map(int, release.groups())))
+                nvcc = Nvcc(home, tuple(map(int, release.groups())))
+                if nvcc.version[: len(wanted)] == wanted:
+                    return nvcc
     return None

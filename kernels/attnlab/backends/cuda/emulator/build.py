@@ -1,12 +1,13 @@
 """Builds CUDA for the emulator: preprocess, rewrite, compile with instrumentation, link."""
 
 import tempfile
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from attnlab.backends.cpp.tracer import build as tracer
 from attnlab.backends.cpp.tracer import refusals as answer_rules
-from attnlab.backends.cuda.emulator import refusals
+from attnlab.backends.cuda.emulator import headers, kernel_table, libraries, refusals
 from attnlab.backends.cuda.emulator.flops import with_flop_hooks
 from attnlab.backends.cuda.emulator.outline import Outline
 from attnlab.backends.cuda.emulator.rewrite import rewritten
@@ -30,9 +31,9 @@ from attnlab.running.runner import build_crash_guard
 
 _HERE = Path(__file__).parent
 _HEADERS = _HERE / "include"
-_SOURCES = ("hooks.cpp", "language.cpp", "ptx.cpp", "api_memory.cpp", "api_device.cpp", "entry.cpp")
 _RUNTIME_HEADER = "cuda_runtime.h"  # nvcc includes it unasked
-_PROGRAM_STANDARD = "-std=c++17"  # nvcc's default
+HOST_SUFFIXES = (".cpp", ".cc", ".cxx", ".c")
+_AS_CUDA = "-D__CUDACC__"
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,19 @@ class Emulated:
     warnings: str
 
 
+@dataclass(frozen=True)
+class Sources:
+    """A whole program, and the options of nvcc's that change its meaning."""
+
+    files: Sequence[Path]  # all are CUDA, but for those with HOST_SUFFIXES
+    include: Sequence[Path] = ()
+    define: Sequence[str] = ()
+    standard: str = "c++17"  # nvcc's default
+    fmad: bool = False
+
+
 def build_emulator(toolchain: Toolchain) -> Path:
-    sources = [_HERE / "runtime" / name for name in _SOURCES]
+    sources = sorted((_HERE / "runtime").glob("*.cpp"))
     return build_support(toolchain, sources, "emulator.so", uses=[_HEADERS, tracer.RUNTIME])
 
 
@@ -57,18 +69,26 @@ def emulator_flags(toolchain: Toolchain) -> list[str | Path]:
         flags += ["-fsanitize-coverage=trace-pc,bb,no-prune", *(f"-Wno-{n}" for n in quiet.split())]
     else:
         flags += ["-fsanitize-coverage=trace-pc"]
-    return [*flags, "-D__CUDACC__", "-isystem", _HEADERS]
+    return [*flags, _AS_CUDA, "-isystem", _HEADERS]
 
 
-class _Build:
-    """The steps for one source. With no precompiled `prelude`, the headers are read as text."""
+class _Unit:
+    """One translation unit. With no precompiled `prelude`, the headers are read as text."""
 
     def __init__(
-        self, toolchain: Toolchain, flags: list[str | Path], prelude: Path | None = None
+        self,
+        toolchain: Toolchain,
+        flags: list[str | Path],
+        included: Collection[str],
+        prelude: Path | None = None,
     ) -> None:
         self._toolchain = toolchain
-        self._flags = [*flags, *(using_prelude(prelude) or ["-include", _RUNTIME_HEADER])]
+        self._is_cuda = _AS_CUDA in flags
+        unasked = using_prelude(prelude) or ["-include", _RUNTIME_HEADER] * self._is_cuda
+        self._flags = [*flags, "-isystem", headers.FOLDER, *unasked]
+        self._included = included
         self._precompiled_text = prelude and prelude / PREPROCESSED_PRELUDE
+        self.views: list[Tokens] = []  # the device's and then, if that can differ, the host's
 
     def _run(self, arguments: list[str | Path], folder: Path) -> str:
         try:
@@ -76,34 +96,50 @@ class _Build:
         except CompileError as error:
             raise refusals.name_the_unknown(error) from None
 
-    def preprocess(self, main: Path | str, folder: Path) -> list[Tokens]:
-        """The device's view of the source and then, if that can differ, the host's."""
-
+    def preprocess(self, main: Path | str, folder: Path) -> None:
         def tokens(*options: str) -> Tokens:
             self._run([*options, "-E", "-x", "c++", main, "-o", "main.ii"], folder)
             text = (folder / "main.ii").read_text("utf-8", errors="surrogateescape")
             return Tokens(text, self._precompiled_text)
 
-        device = tokens("-include", "emulated/device_pass.h")
-        files = (path for file in device.files if (path := folder / file).is_file())
-        differs = any(b"__CUDA_ARCH__" in path.read_bytes() for path in files)
-        return [device, tokens()] if differs else [device]
+        if self._is_cuda:
+            self.views = [tokens("-include", "emulated/device_pass.h")]
+        files = (
+            path for view in self.views for file in view.files if (path := folder / file).is_file()
+        )
+        if not self._is_cuda or any(b"__CUDA_ARCH__" in path.read_bytes() for path in files):
+            self.views.append(tokens())
 
-    def compile(self, views: list[Tokens], listing: Listing, folder: Path) -> set[str]:
-        """Leaves main.o and warnings.txt, and returns the symbols that main.o needs."""
-        outlines = [_outline(tokens, listing) for tokens in views]
+    def compile(
+        self, listing: Listing, folder: Path, output: str, *, fmad: bool, is_cell: bool
+    ) -> str:
+        """Returns the warnings."""
+        outlines = [_outline(tokens, listing) for tokens in self.views]
+        tokens = self.views[0]
+        uses = list(libraries.uses(tokens, self._included))
+        for use in uses:
+            if use.is_call and (is_cell or "::" in use.name):
+                token = tokens.all[use.at]
+                raise refusals.unsupported(use.name, listing.locate(token.file, token.line))
         refusals.check_outline(outlines[0], listing.locate)
         for outline in outlines:
             refusals.check_asm(outline, listing.locate)
-        (folder / "main.ii").write_text(rewritten(*outlines), "utf-8", errors="surrogateescape")
-        warnings = self._run(["-S", "main.ii", "-o", "main.s"], folder)
-        (folder / "warnings.txt").write_text(warnings, "utf-8")
-        assembly = folder / "main.s"
-        assembly.write_text(with_flop_hooks(assembly.read_text("latin-1")), "latin-1")
-        run_compiler(self._toolchain, [DWARF, "-c", "main.s", "-o", "main.o"], folder)
-        needed = read_object_file(folder / "main.o").undefined
-        refusals.check_symbols(needed)
-        return needed
+        text = rewritten(*outlines, preamble=libraries.declarations(uses), fuses=fmad)
+        text += kernel_table.DECLARATION * self._is_cuda
+        (folder / "main.ii").write_text(text, "utf-8", errors="surrogateescape")
+        try:
+            warnings = self._run(["-S", "main.ii", "-o", "main.s"], folder)
+        except CompileError as error:
+            # A library's types have no members here, which may be all that is wrong.
+            unknown = (use.name for use in uses if use.name in str(error))
+            if name := next(unknown, ""):
+                raise refusals.unsupported(name, error) from None
+            raise
+        assembly = with_flop_hooks((folder / "main.s").read_text("latin-1"))
+        assembly = kernel_table.with_kernel_table(assembly, self._toolchain.is_apple)
+        (folder / "main.s").write_text(refusals.refusing_threads(assembly), "latin-1")
+        run_compiler(self._toolchain, [DWARF, "-c", "main.s", "-o", output], folder)
+        return warnings
 
 
 def _outline(tokens: Tokens, listing: Listing) -> Outline:
@@ -126,7 +162,7 @@ def _finished(folder: Path, emulator: Path, listing: Listing) -> Emulated:
     return Emulated(folder / LIBRARY_NAME, emulator, listing, warnings)
 
 
-def build_emulated(source: Source, epilogue: str = "") -> Emulated:
+def build_emulated(source: Source, epilogue: str = "", *, fmad: bool = False) -> Emulated:
     """A cell, as a library for the runner. Raises CompileError, or RefusedError."""
     toolchain = find_toolchain()
     emulator, flags = build_emulator(toolchain), emulator_flags(toolchain)
@@ -134,39 +170,70 @@ def build_emulated(source: Source, epilogue: str = "") -> Emulated:
 
     def build(folder: Path) -> None:
         answer_rules.check_cells(source)
-        for cell in source.cells:
-            refusals.check_includes(cell.code, cell.name, cell.first_line)
         (folder / "main.cpp").write_text(source.write_cells(folder) + epilogue)
-        steps = _Build(toolchain, flags, precompile_prelude(toolchain, flags, [_RUNTIME_HEADER]))
-        views = steps.preprocess("main.cpp", folder)
-        needed = steps.compile(views, listing, folder)
-        for tokens in views:
+        headers.write_stand_ins(source.headers, folder)
+        prelude = precompile_prelude(toolchain, flags, [_RUNTIME_HEADER])
+        unit = _Unit(toolchain, flags, source.headers, prelude)
+        unit.preprocess("main.cpp", folder)
+        warnings = unit.compile(listing, folder, "main.o", fmad=fmad, is_cell=True)
+        (folder / "warnings.txt").write_text(warnings, "utf-8")
+        for tokens in unit.views:
             answer_rules.check_preprocessed(tokens.text, source, asm_is_emulated=True)
-        answer_rules.check_symbols(needed, set())
+        answer_rules.check_symbols(read_object_file(folder / "main.o").undefined, set())
         tracer.link(toolchain, emulator, ["-shared", *toolchain.no_undefined_flags], folder)
 
-    inputs = (source, epilogue, flags, _recipe(emulator))
+    inputs = (source, epilogue, fmad, flags, _recipe(emulator))
     folder = cached_build(toolchain, inputs, build, headers=source.headers)
     return _finished(folder, emulator, listing)
 
 
-def build_program(path: Path) -> Emulated:
-    """A file with a main, and the headers beside it, as an executable."""
+def build_program(sources: Sources) -> Emulated:
+    """Files of which one has a main, as an executable."""
     toolchain = find_toolchain()
     emulator, guard = build_emulator(toolchain), build_crash_guard(toolchain)
-    flags = [_PROGRAM_STANDARD if flag == STANDARD else flag for flag in emulator_flags(toolchain)]
-    steps = _Build(toolchain, flags)
-    refusals.check_includes(path.read_text("utf-8-sig", errors="replace"), path.name)
-    with tempfile.TemporaryDirectory() as scratch:
-        views = steps.preprocess(path, Path(scratch))
-    files = [path, *(Path(file) for file in views[0].files if Path(file).is_file())]
-    listing = Listing(files=files)
+    own = [
+        *(f"-I{folder}" for folder in sources.include),
+        *(f"-D{macro}" for macro in sources.define),
+    ]
+    flags = [flag for flag in emulator_flags(toolchain) if flag not in (STANDARD, _AS_CUDA)]
+    flags += own
+    texts = ((path.read_text("utf-8-sig", errors="replace"), path.parent) for path in sources.files)
+    included = headers.included_by(texts, sources.include)
+    units, in_c = [], []
+    with tempfile.TemporaryDirectory() as name:
+        headers.write_stand_ins(included, scratch := Path(name))
+        for path in sources.files:
+            if path.suffix == ".c":
+                run_compiler(toolchain, [*own, "-E", "-x", "c", path, "-o", "main.i"], scratch)
+                in_c.append((scratch / "main.i").read_bytes())
+                continue
+            language = [
+                f"-std={sources.standard}",
+                *[_AS_CUDA] * (path.suffix not in HOST_SUFFIXES),
+            ]
+            units.append(_Unit(toolchain, [*flags, *language], included))
+            units[-1].preprocess(path, scratch)
+    named = (Path(file) for unit in units for file in unit.views[0].files)
+    listing = Listing(files=[*sources.files, *filter(Path.is_file, named)])
 
     def build(folder: Path) -> None:
-        steps.compile(views, listing, folder)
+        objects = ["main.o", *(f"main.{n}.o" for n in range(1, len(sources.files)))]
+        warnings = [
+            unit.compile(listing, folder, output, fmad=sources.fmad, is_cell=False)
+            for unit, output in zip(units, objects, strict=False)
+        ]
+        for text, output in zip(in_c, objects[len(units) :], strict=True):
+            (folder / "main.i").write_bytes(text)
+            warnings.append(
+                run_compiler(
+                    toolchain, ["-fPIC", "-c", "-x", "cpp-output", "main.i", "-o", output], folder
+                )
+            )
+        (folder / "warnings.txt").write_text("\n".join(filter(None, warnings)), "utf-8")
         # Nothing names a symbol of the guard, so GNU's linker would leave it out.
         keep = [] if toolchain.is_apple else ["-pie", "-Wl,--no-as-needed"]
-        tracer.link(toolchain, emulator, [*keep, *linking_to(guard)], folder)
+        tracer.link(toolchain, emulator, [*objects[1:], *keep, *linking_to(guard)], folder)
 
-    inputs = ([tokens.text for tokens in views], flags, guard, _recipe(emulator))
+    preprocessed = [[tokens.text for tokens in unit.views] for unit in units], in_c
+    inputs = (preprocessed, flags, sources.standard, sources.fmad, guard, _recipe(emulator))
     return _finished(cached_build(toolchain, inputs, build), emulator, listing)

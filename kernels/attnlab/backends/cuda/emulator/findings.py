@@ -15,6 +15,7 @@ from attnlab.backends.cuda.emulator.formatter import (
     who,
 )
 from attnlab.backends.cuda.emulator.profile import format_size
+from attnlab.backends.cuda.emulator.refusals import unsupported
 from attnlab.errors import Finding
 from attnlab.running.findings import Raw, Words, fields_of
 
@@ -26,7 +27,11 @@ _OPT_IN = "cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemoryS
 NOTES = {
     "no-time": "cudaEventElapsedTime gives 0 here: the emulator's time says nothing about a GPU's.",
     "streams": "Streams run in the order of the host's calls. Races between streams are not found.",
-    "out-of-memory": "An allocation failed: the emulated card has 1 GiB of memory.",
+    "no-clock": "A kernel's clock only counts its own calls here: it says nothing about time.",
+    "no-registers": (
+        "Occupancy queries assume 32 registers a thread here. On a card, more may lower it."
+    ),
+    "out-of-memory": "An allocation failed: 1 GiB of the emulated card's memory is free.",
 }
 
 
@@ -71,13 +76,27 @@ def _reason_for_race(raw: Raw, formatter: RecordFormatter) -> str:
 
 
 def _barrier(raw: Raw, formatter: RecordFormatter) -> Words:
-    other = "has returned" if raw["exited"] else "waits at another one, or came by another call"
-    return "barrier", (
-        f"only {raw['arrived']} of the {raw['threads']} threads of {block_of(raw)} "
-        f"reach this __syncthreads(): {thread_of(raw)} does, but "
-        f"{thread_of(raw, 'other_')} {other}. Keep every thread alive, and keep barriers out of "
-        "any branch or loop that differs between threads."
+    reach = (
+        f"only {raw['arrived']} of the {raw['threads']} threads of {block_of(raw)} reach this "
+        f"__syncthreads(): {thread_of(raw)} does, but {thread_of(raw, 'other_')}"
     )
+    if raw["exited"]:
+        return "barrier", (
+            f"{reach} has returned. The barrier does not wait for it, and it no longer does its "
+            "share of the block's loads and stores. Keep every thread that has a share alive, and "
+            "keep barriers out of any branch or loop that differs between threads."
+        )
+    return "barrier", (
+        f"{reach} waits at another one, or came by another call. Keep barriers out of any branch "
+        "or loop that differs between threads."
+    )
+
+
+def _stuck_barrier(raw: Raw, formatter: RecordFormatter) -> Words:
+    why = "Other threads of the block wait at a barrier with another number."
+    if raw["expected"]:
+        why = f"{raw['pending']} of the {raw['expected']} arrivals that it expects never come."
+    return "barrier", f"{who(raw)} waits at this barrier for ever. {why}"
 
 
 def _deadlock(raw: Raw, formatter: RecordFormatter) -> Words:
@@ -149,19 +168,20 @@ def _launch(raw: Raw, formatter: RecordFormatter) -> Words:
         "block": f"a block has at most 1024 threads, and 64 along z, and this has {x * y * z}",
         "grid": "a grid has at most 65,535 blocks along y and z, and 2^31 - 1 along x",
         "bounds": f"its __launch_bounds__ allow {raw['max_threads']} threads",
-        "shared": f"it asks for {raw['dynamic']:,} bytes of dynamic shared memory, and may have "
-        f"{raw['limit']:,}. Use less, or first call {_OPT_IN}",
+        "static-shared": f"it has {raw['static']:,} bytes of static shared memory, used or not, "
+        f"and nvcc allows 49,152. Only dynamic shared memory can go beyond that, after {_OPT_IN}",
+        "shared": f"it asks for {raw['dynamic']:,} bytes of dynamic shared memory, and beside its "
+        f"{raw['static']:,} bytes of static it may have {raw['limit']:,}. Use less, or first call "
+        f"{_OPT_IN}",
+        "cooperative": "all the blocks of a cooperative launch must fit on the card at once. Size "
+        "the grid by cudaOccupancyMaxActiveBlocksPerMultiprocessor",
     }[raw["why"]]
     sizes = f"{format_size(raw['grid_size'])}, {format_size(raw['block_size'])}"
     return "launch", f"a GPU refuses to launch {raw['kernel']}<<<{sizes}>>>: {why}."
 
 
-def _shared_limit(raw: Raw, formatter: RecordFormatter) -> Words:
-    return "launch", (
-        f"with this array a block has {raw['static']:,} bytes of static and {raw['dynamic']:,} of "
-        "dynamic shared memory. The limit is 49,152 for both together; only dynamic memory can go "
-        f"beyond it, after {_OPT_IN}."
-    )
+def _refused(raw: Raw, formatter: RecordFormatter) -> Words:
+    return "unsupported", str(unsupported(raw["name"]))
 
 
 def _bad_free(raw: Raw, formatter: RecordFormatter) -> Words:
@@ -204,10 +224,28 @@ def _wrong_side(wanted: str, found: str) -> Callable[[Raw, RecordFormatter], Wor
 _EXPLANATIONS: dict[str, Callable[[Raw, RecordFormatter], Words]] = {
     "race": _race,
     "not-synchronised": says(
-        "race", "{does} {memory} while the GPU may be using it. Call cudaDeviceSynchronize() first."
+        "race",
+        "{does} {memory} while the GPU may be using it. First wait for that work, as "
+        "cudaDeviceSynchronize() does. A copy within the device, or an event recorded earlier, "
+        "is no such wait.",
     ),
     "barrier": _barrier,
     "deadlock": _deadlock,
+    "stuck-barrier": _stuck_barrier,
+    "grid-barrier": says(
+        "barrier", "some blocks wait here for the whole grid, and others have ended."
+    ),
+    "not-cooperative": says(
+        "launch", "{who} waits for the whole grid, which needs cudaLaunchCooperativeKernel."
+    ),
+    "unset-barrier": says("barrier", "{who} uses a barrier that this block has not initialised."),
+    "too-many-arrivals": says(
+        "barrier", "{who} brings {count} arrivals to a barrier that expects {pending} more."
+    ),
+    "named-barrier": says(
+        "barrier",
+        "a barrier's number is 0 to 15 and its count a multiple of 32, not {number} and {count}.",
+    ),
     "exited-lane": says(
         "barrier",
         "{who} shuffles from lane {lane}, which has returned. Keep the whole warp alive, and let "
@@ -247,6 +285,12 @@ _EXPLANATIONS: dict[str, Callable[[Raw, RecordFormatter], Words]] = {
         "host-device", "{does} {memory}, which is device memory. Copy it with cudaMemcpy."
     ),
     "host-free": says("host-device", "{memory} is given to free or delete. Use cudaFree."),
+    "host-constant": says(
+        "host-device",
+        "{who} uses the host's constant {name} by reference, as std::min and std::max do. nvcc "
+        "rejects that: in device code it has a value, but no address. Pass a copy, such as "
+        "+{name}.",
+    ),
     "device-call-on-host": says("host-device", "the host calls what only a kernel can."),
     "local-atomic": says("api", "{who} uses an atomic on a local variable."),
     "symbol-as-pointer": says(
@@ -267,17 +311,26 @@ _EXPLANATIONS: dict[str, Callable[[Raw, RecordFormatter], Words]] = {
     "null-argument": says("api", "{call} is given a null pointer."),
     "not-a-symbol": says("api", "a symbol must be a __device__ or __constant__ variable itself."),
     "bad-handle": says("api", "{call} is given a stream or an event that is not ready for use."),
+    "untimed-event": says(
+        "api", "cudaEventElapsedTime is given an event that has cudaEventDisableTiming."
+    ),
+    "unrecorded-event": says(
+        "api", "cudaEventElapsedTime is given an event that was never recorded."
+    ),
+    "not-a-kernel": says("api", "this call is given a function that is not __global__."),
     "bad-free": _bad_free,
     "leak": says("leak", "the {size} allocated here are never freed."),
     "launch": _launch,
-    "shared-limit": _shared_limit,
     "opt-in-limit": says(
-        "launch", "a block can have 163 KiB of shared memory at most, not {size}."
+        "launch",
+        "a block can have 166,912 bytes (163 KiB) of shared memory at most. This asks for "
+        "{dynamic:,} dynamic bytes, beside the kernel's {static:,} static ones.",
     ),
     "constant-limit": says("launch", "with {name}, __constant__ memory is {size}: over 64 KiB."),
     "no-configuration": says("launch", "the kernel {kernel} is called without <<<grid, block>>>."),
     "assert": says("assert", "{who} failed an assert, or called __trap()."),
     "injected": says("injected", "{call} was made to fail"),
+    "refused": _refused,
     "nested-launch": says("unsupported", "{who} calls a kernel. Only the host can here."),
     "device-heap": says("unsupported", "{who} allocates memory. Only the host can here."),
     "host-memory": says("memory", "the host asked for {size}, and could not have it."),
@@ -291,7 +344,9 @@ def explain(raw: Raw, formatter: RecordFormatter) -> Finding:
     stacks = [raw[key] for key in ("other_frames", "frames") if key in raw]
     lines = filter(None, (formatter.lines.line(frames, skip) for frames in stacks))
     memory = formatter.name(raw.get("region"), raw.get("address"))
-    if not message.startswith(("cuda", f"{memory} ")):  # these are code
+    if (
+        not message.startswith(("cuda", f"{memory} ")) and raw["kind"] != "refused"
+    ):  # these are code
         message = message[0].upper() + message[1:]
     reason = _reason_for_race(raw, formatter) if raw["kind"] == "race" else raw["kind"]
     fields = fields_of(raw, memory=raw.get("region") and memory)

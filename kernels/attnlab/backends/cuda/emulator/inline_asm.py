@@ -47,16 +47,16 @@ def _operand(tokens: Tokens, positions: list[int], is_output: bool) -> Operand:
     words = [tokens.words[at] for at in positions]
     if len(words) != 2 or words[1] != "(" or not words[0].startswith('"'):
         raise BadAsmError('An operand of asm is a constraint and an expression, such as "r"(x).')
-    if not (found := re.fullmatch(r'"([=+]?)([rlfdhn])"', words[0])):
+    if not (found := re.fullmatch(r'"([=+]?)&?([rlfdhn])"', words[0])):
         raise UnsupportedAsmError(f"The constraint {words[0]}")
     if bool(found[1]) != is_output:
         raise BadAsmError(
             f"{words[0]} is among the {'outputs' if is_output else 'inputs'}. Outputs come after "
             'the first colon, and start with "=" or "+". Inputs come after the second.'
         )
-    lines = tokens.between(positions[1], tokens.partner(positions[1])).split("\n")
-    expression = " ".join(line for line in lines if not line.startswith("#"))
-    return Operand(found[1], found[2], expression)
+    return Operand(
+        found[1], found[2], tokens.on_one_line(positions[1], tokens.partner(positions[1]))
+    )
 
 
 def _split(tokens: Tokens, positions: list[int], separator: str) -> list[list[int]]:

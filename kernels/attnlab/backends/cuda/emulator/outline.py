@@ -40,6 +40,7 @@ class Outline:
     tokens: Tokens
     functions: list[Function] = field(default_factory=list)
     variables: list[range] = field(default_factory=list)  # each ends before its semicolon
+    host_constants: list[range] = field(default_factory=list)  # likewise
 
     def __post_init__(self) -> None:
         self._read_scope(0, len(self.tokens.words), in_class=False)
@@ -103,6 +104,8 @@ class Outline:
             if tokens.words[at] == ";":
                 if opener is None and not in_class and outer & set(SPACES):
                     self.variables.append(head)
+                elif not in_class and self._is_host_constant(head):
+                    self.host_constants.append(head)
             elif opener is not None and not self._is_member_initialiser(opener, at):
                 self._add_function(head, opener, outer, in_class)
             elif "namespace" in outer or tokens.word(at - 1).startswith('"'):
@@ -112,6 +115,15 @@ class Outline:
                     self._read_scope(at + 1, tokens.partner(at), in_class=True)
                 continue
             start = (at if tokens.words[at] == ";" else tokens.partner(at)) + 1
+
+    def _is_host_constant(self, declaration: range) -> bool:
+        """Only the plainest form, such as `constexpr int kTile = 64`."""
+        before, equals, _ = " ".join(map(self.tokens.word, declaration)).partition(" = ")
+        words = before.replace("std ::", "").split()
+        is_plain = all(map(str.isidentifier, words)) and not {"using", "extern", *SPACES} & set(
+            words
+        )
+        return bool(equals and is_plain and {"const", "constexpr"} & set(words))
 
     def _is_member_initialiser(self, opener: int, brace: int) -> bool:
         after = [self.tokens.words[at] for at in self.tokens.outermost(opener, brace)]

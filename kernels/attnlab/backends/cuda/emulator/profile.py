@@ -12,7 +12,6 @@ WARP = 32
 SECTOR_BYTES = 32
 BANKS = 32
 BANK_BYTES = 4
-MMA_FLOPS = 2 * 16 * 8 * 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,19 +25,16 @@ class Counters:
     shared_requests: int = 0
     bank_conflicts: int = 0  # wavefronts beyond the first, summed over the requests
     atomics: int = 0  # one for each lane
-    barriers: int = 0  # one for each block that passes a __syncthreads()
+    barriers: int = 0  # one each time that a __syncthreads(), or any other barrier, opens
     shuffles: int = 0  # one for each warp
     accesses: int = 0  # to global and shared memory, one for each lane
     mmas: int = 0  # one for each warp
+    tensor_flops: int = 0
     scalar_flops: int = 0  # one for each lane; known for a launch, and not for a line
     ldmatrix_requests: int = 0  # these are among the shared requests,
     ldmatrix_conflicts: int = 0  # and these among the bank conflicts
     async_bytes: int = 0  # that cp.async put in shared memory
     overlapped_bytes: int = 0  # of those, with an mma between the copy's start and its wait
-
-    @property
-    def tensor_flops(self) -> int:
-        return self.mmas * MMA_FLOPS
 
     @property
     def tensor_share(self) -> float:
@@ -96,12 +92,21 @@ class Launch(Counters):
     block: tuple[int, int, int]
     shared_bytes_per_block: int
     busiest_thread: int  # the most accesses that one thread made
+    busiest_block: int
+    dynamic_shared_bytes: int
+    symbol: str = field(repr=False)  # the kernel's mangled name
+    # The host asked how large its blocks may be, and a card's answer allows for its registers.
+    is_sized_by_query: bool = field(repr=False)
     lines: tuple[Line, ...] = field(repr=False)
     products: tuple[Product, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def blocks(self) -> int:
         return self.grid[0] * self.grid[1] * self.grid[2]
+
+    @property
+    def threads_per_block(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
 
     @property
     def heading(self) -> str:
@@ -120,6 +125,9 @@ class Profile(Counters):
     bytes_to_host: int = 0
     fallible_calls: int = 0  # allocations, copies, fills and launches
     injected: Finding | None = None  # the call that was made to fail
+    early_exit: Finding | None = (
+        None  # from a barrier. That is legal, but may explain a wrong result
+    )
     threw: bool = False  # the host function ended in an exception
 
     @property
@@ -210,13 +218,13 @@ class Profile(Counters):
             {
                 name: value
                 for name, value in vars(launch).items()
-                if name not in ("lines", "products")
+                if name not in ("lines", "products", "is_sized_by_query")
             }
             | {"lines": [of_line(line) for line in launch.lines]}
             for launch in self.launches
         ]
         shared = {"shared_bytes_per_block": self.shared_bytes_per_block}
-        tensor = {"tensor_flops": self.tensor_flops, "tensor_share": self.tensor_share}
+        tensor = {"tensor_share": self.tensor_share}
         return self.counters() | shared | tensor | {"launches": launches}
 
 

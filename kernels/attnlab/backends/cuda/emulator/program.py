@@ -12,18 +12,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from attnlab.backends.cuda.emulator.build import Emulated, build_program
+from attnlab.backends.cuda.emulator.build import Emulated, Sources, build_program
 from attnlab.backends.cuda.emulator.formatter import RecordFormatter
 from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab.backends.cuda.emulator.records import read_records
 from attnlab.backends.cuda.emulator.runner import CRASHES
-from attnlab.errors import AttnlabError, CompileError, Finding
+from attnlab.errors import AttnlabError, CompileError, Finding, RefusedError
 from attnlab.running.findings import AddressContext, explain
 from attnlab.running.limits import Limits
 from attnlab.running.lines import LineTable
 from attnlab.waiting import doing
 from attnlab.worker import end_process_group
 
+File = str | os.PathLike[str]
+
+STANDARDS = ("c++11", "c++14", "c++17", "c++20")
 SECONDS = 60.0
 OUTPUT_LIMIT_BYTES = 16 * 2**20
 RECORD_LIMIT_BYTES = 256 * 2**20
@@ -63,6 +66,7 @@ class ProgramRun:
             for finding in self.findings
         ]
         return {
+            "status": "ran",
             "stdout": self.stdout,
             "stderr": self.stderr,
             "exit_code": self.exit_code,
@@ -71,6 +75,10 @@ class ProgramRun:
             "notes": list(self.profile.notes),
             "warnings": self.warnings,
         }
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 
 def _checked(path: Path) -> Path:
@@ -87,20 +95,48 @@ def _checked(path: Path) -> Path:
 
 
 def run_cuda(
-    path: str | os.PathLike[str],
+    path: File | Sequence[File],
     arguments: Sequence[str] = (),
     *,
+    include: Sequence[File] = (),
+    define: Sequence[str] = (),
+    std: str = "c++17",
+    fmad: bool = False,
     seconds: float = SECONDS,
     stdin: IO[Any] | int | None = subprocess.DEVNULL,
 ) -> ProgramRun:
-    """Raises CompileError if it cannot be built. Whatever it then does is in the result."""
+    """`path` is one file or several. `include`, `define`, `std` and `fmad` are as nvcc's options.
+
+    Raises CompileError if it cannot be built, and RefusedError if it needs what the emulator lacks.
+    Whatever else it does is in the result.
+    """
     if not (math.isfinite(seconds) and seconds > 0):
         raise AttnlabError(f"The time limit must be a positive number of seconds, not {seconds}.")
-    source = _checked(Path(path))
+    files = [_checked(Path(file)) for file in _listed(path)]
+    if not files:
+        raise AttnlabError("No file was given. Give a .cu file.")
+    if missing := [folder for folder in _listed(include) if not Path(folder).is_dir()]:
+        raise AttnlabError(f"The include folder {missing[0]} does not exist. Check its path.")
+    if std not in STANDARDS:
+        raise AttnlabError(f"The standard must be one of {', '.join(STANDARDS)}, not {std}.")
+    source, folders = files[0], [Path(folder).absolute() for folder in _listed(include)]
+    # The emulator's headers need C++17, which takes nearly all older code too.
+    standard = "c++20" if std == "c++20" else "c++17"
     try:
-        built = build_program(source)
+        built = build_program(Sources(files, folders, _listed(define), standard, fmad))
     except CompileError as error:
         raise type(error)(str(error).replace(f"{source.parent}/", "")) from None
+    with doing(f"emulating {source.name}"):
+        run = run_built(built, arguments, seconds, stdin)
+    return replace(run, warnings=run.warnings.replace(f"{source.parent}/", ""))
+
+
+def run_built(
+    built: Emulated,
+    arguments: Sequence[str],
+    seconds: float = SECONDS,
+    stdin: IO[Any] | int | None = subprocess.DEVNULL,
+) -> ProgramRun:
     with (
         tempfile.TemporaryFile() as stdout,
         tempfile.TemporaryFile() as stderr,
@@ -117,16 +153,16 @@ def run_cuda(
         ) as process:
             try:
                 limits = {stdout: OUTPUT_LIMIT_BYTES, stderr: OUTPUT_LIMIT_BYTES}
-                with doing(f"emulating {source.name}"):
-                    overflowed = _wait(process, seconds, limits | {report: RECORD_LIMIT_BYTES})
+                overflowed = _wait(process, seconds, limits | {report: RECORD_LIMIT_BYTES})
             finally:
                 end_process_group(process)
         texts = [_read(file, OUTPUT_LIMIT_BYTES) for file in (stdout, stderr)]
         lines = _read(report, 2 * RECORD_LIMIT_BYTES).split("\n")[:-1]
     records = [json.loads(line) for line in lines]
     profile, exit_code = _conclude(records, process.returncode, built, seconds, overflowed)
-    warnings = built.warnings.replace(f"{source.parent}/", "")
-    return ProgramRun(texts[0], texts[1], exit_code, profile, warnings)
+    if refusal := next((f for f in profile.findings if f.reason == "refused"), None):
+        raise RefusedError(str(refusal))
+    return ProgramRun(texts[0], texts[1], exit_code, profile, built.warnings)
 
 
 def _wait(process: subprocess.Popen, seconds: float, limits: dict[Any, int]) -> bool:
@@ -163,6 +199,12 @@ def _conclude(
         return replace(profile, findings=kept or profile.findings), status
     number = stop["signal"] if stop else -status
     ending = explain({**(stop or {}), "kind": "signal", "signal": number}, context, CRASHES)
+    if thrown := next((record["exception"] for record in records if "exception" in record), None):
+        what = bytes(thrown["what"]).decode(errors="replace")
+        message = (
+            f"Uncaught exception on the host, of type {thrown['type']}{': ' * bool(what)}{what}"
+        )
+        ending = replace(ending, reason="host-exception", message=message)
     if overflowed:
         limits = (
             f"{OUTPUT_LIMIT_BYTES >> 20} MiB of output, or {RECORD_LIMIT_BYTES >> 20} of counts"

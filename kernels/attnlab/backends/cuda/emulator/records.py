@@ -17,7 +17,8 @@ def _line(site: Raw, formatter: RecordFormatter) -> Line:
     action, region = _ACTIONS[site["op"]], site["region"]
     location = formatter.lines.line(site["frames"]) or _NOWHERE
     if not region:
-        return Line(location=location, action=action, **{f"{action}s": site["requests"]})
+        counted = {f"{action}s": site["requests"], "tensor_flops": site["tensor_flops"]}
+        return Line(location=location, action=action, **counted)
     space = "shared" if SPACES[region["space"]] == "shared" else "global"
     counters = {f"{space}_requests": site["requests"], "accesses": site["lanes"]}
     counters |= {name: site[name] for name in ("used_bytes", "sectors")}
@@ -48,6 +49,10 @@ def _launch(raw: Raw, formatter: RecordFormatter) -> Launch:
         block=tuple(raw["block"]),
         shared_bytes_per_block=raw["shared_bytes"],
         busiest_thread=raw["busiest_thread"],
+        busiest_block=raw["busiest_block"],
+        dynamic_shared_bytes=raw["dynamic_bytes"],
+        symbol=raw["symbol"],
+        is_sized_by_query=bool(raw["is_sized_by_query"]),
         lines=lines,
         products=tuple(
             Product.of(site["product"], formatter.lines.line(site["frames"]) or _NOWHERE)
@@ -75,6 +80,7 @@ def read_records(records: Sequence[Raw], formatter: RecordFormatter) -> Profile:
         findings=tuple(finding for _, finding in findings.values()),
         notes=tuple(NOTES[note["kind"]] for note in of_type("note")),
         injected=next((explain(raw, formatter) for raw in of_type("injected")), None),
+        early_exit=next((explain(raw, formatter) for raw in of_type("suspect")), None),
         **total(launches),
         **next(iter(of_type("end")), {}),
     )

@@ -1,7 +1,7 @@
 """What the emulator does not model is refused by name, and so is what only nvcc would reject."""
 
 import re
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 
 from attnlab.backends.cuda.emulator.inline_asm import (
     ASM_WORDS,
@@ -9,75 +9,102 @@ from attnlab.backends.cuda.emulator.inline_asm import (
     UnsupportedAsmError,
     read_asm,
 )
+from attnlab.backends.cuda.emulator.libraries import LIBRARIES
 from attnlab.backends.cuda.emulator.outline import Function, Outline
-from attnlab.backends.cuda.emulator.ptx import translated
+from attnlab.backends.cuda.emulator.ptx.statement import translated
 from attnlab.backends.cuda.emulator.rewrite import starts_launch, statement_around
-from attnlab.building.source import code_only
 from attnlab.errors import CompileError, Location, RefusedError
 
 Locate = Callable[[str, int], Location | None]  # from a file and a line
 
 _LIST = "docs/emulator.md lists what it supports"
-_LIBRARIES = re.compile(
-    r'^[ \t]*#[ \t]*include[ \t]*[<"](?P<header>(?:thrust|cub|cuda|cutlass|cute|torch|ATen|c10'
-    r"|nvtx3|cooperative_groups)/.*?|(?:cooperative_groups|mma|nccl|nvrtc|cu(?:blas|dnn|fft|rand"
-    r'|solver|sparse|Complex)\w*|cuda_(?!runtime|fp16|bf16)\w+)\.h)[>"]',
-    re.MULTILINE,
-)
+_REPLACEMENTS = {
+    r"^(tex|surf)|Texture|Surface|Array|Channel|Resource": (
+        "Use a plain pointer, and __ldg to read through the cache"
+    ),
+    r"Graph|Capture": "Launch the kernels on a stream, one after another",
+    r"fp[468]": "Use half or __nv_bfloat16",
+    r"[Cc]luster|wgmma|bulk|stmatrix|try_wait|expect_tx|elect|tensormap": (
+        "It needs Hopper, and the emulated card is an A100. Use mma, ldmatrix, cp.async and "
+        "mbarrier.test_wait"
+    ),
+    r"^Allocating": "Allocate with cudaMalloc on the host, and pass the pointer",
+    r"^Dynamic parallelism": "Make that launch or call from the host",
+    r"^A static variable": "Use a __device__ variable outside the function",
+    r"^A variable template": "Declare one variable for each type",
+    r"^A second host thread": "Make the calls from one thread, on several streams",
+    r"^A barrier object": "Put it in shared memory, or use grid_group::sync",
+    r"^cudaLaunchKernel": "Launch with <<< >>>, or from the file that defines the kernel",
+    r"asm": "Write that step in CUDA C++",
+    r"": "Write that step with what it has, or build the program with nvcc and run it on a GPU",
+}
 _UNDECLARED = re.compile(
-    r"^.*(?:not declared|undeclared|unknown type|does not name|depend on a te).*", re.M
+    r"^.*(?:not declared|undeclared|unknown type|does not name|depend on a te"
+    r"|not a member of|no member named|no type named|no template named|not been declared).*",
+    re.M,
 )
 _CUDA_NAME = re.compile(
     r"'((?:cuda|cu|CU)[A-Z_a-z]\w*|__\w+|atomic[A-Z]\w*|tex\w+|surf\w+|erfc?(inv|x)f?|r?norm\w+)'"
 )
+_CUDA_NAMESPACE = re.compile(r"'(cooperative_groups|cg|nvcuda|cuda)\b")
 _MASKLESS = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all")
 _ANYWHERE = {
     ("__cluster_dims__",): "A thread block cluster (__cluster_dims__)",
 }
 _ON_DEVICE = {
     ("malloc", "free", "new", "delete"): "Allocating memory in a kernel ({word})",
-    ("clock", "clock64"): "A GPU's clock ({word})",
 }
 _HOST_ONLY = ("throw", "try", "rand")
 _HOST_LIBRARY = ("vector", "string", "cout", "cerr", "sort", "map", "function")
-_HOST_THREADS = re.compile(r"pthread_create|thrd_create|_ZNSt\w*6thread\w*|v?fork")
+_HOST_THREADS = re.compile(r"pthread_create|thrd_create|_ZNSt6thread15_M_start_thread\w*|v?fork")
 
 
-def _unsupported(what: str, where: object = None) -> RefusedError:
+def _replacement(what: str) -> str:
+    return next(text for pattern, text in _REPLACEMENTS.items() if re.search(pattern, what))
+
+
+def unsupported(what: str, where: object = None) -> RefusedError:
+    is_its = (
+        each
+        for each in LIBRARIES
+        if what.partition("::")[0] in each.namespaces
+        or (each.prefixes and re.match(each.prefixes, what))
+    )
+    library = next(is_its, None)
+    subject = f"{what}, of {library.name}," if library else what
+    replacement = library.replacement if library else _replacement(what)
     place = f"\n  {where}" if where else ""
-    return RefusedError(f"{what} is not supported by the emulator: {_LIST}.{place}")
-
-
-def check_includes(text: str, name: str, first_line: int = 1) -> None:
-    """Before the preprocessor, which might find a real toolkit's headers."""
-    code = code_only(text).split("\n")
-    for found in _LIBRARIES.finditer(text):
-        line = text.count("\n", 0, found.start())
-        if "include" in code[line]:
-            place = Location(name, first_line + line, found[0].strip())
-            raise _unsupported(f"The header {found['header']}", place)
+    return RefusedError(
+        f"{subject} is not supported by the emulator. {replacement}. {_LIST}.{place}"
+    )
 
 
 def name_the_unknown(error: CompileError) -> CompileError:
     """Most of CUDA that is missing here shows as a name that the compiler has never seen."""
-    if header := re.search(r"fatal error: '?([\w./]+)'?(: No such| file not)", str(error)):
-        is_cudas = _LIBRARIES.match(f"#include <{header[1]}>")
-        return _unsupported(f"The header {header[1]}", error) if is_cudas else error
+    if "not supported by the emulator" in str(error):
+        return RefusedError(str(error))
     for line in _UNDECLARED.findall(str(error)):
-        if name := _CUDA_NAME.search(line.partition("did you mean")[0]):
+        line = line.partition("did you mean")[0]
+        is_member = _CUDA_NAMESPACE.search(line)
+        if name := re.search(r"'(\w+)'", line) if is_member else _CUDA_NAME.search(line):
             if name[1] in _MASKLESS:
                 advice = f"Use {name[1]}_sync, whose first argument is a mask of lanes"
                 return CompileError(f"{error}\nCUDA no longer has {name[1]}. {advice}.")
             reason = (
                 f"{name[1]} is misspelt, lacks its #include, or is not supported by the emulator"
             )
-            return RefusedError(f"{reason}: {_LIST}.\n{error}")
+            return RefusedError(f"{reason}. {_replacement(name[1])}. {_LIST}.\n{error}")
     return error
 
 
-def check_symbols(needed: Set[str]) -> None:
-    if any(_HOST_THREADS.fullmatch(symbol) for symbol in needed):
-        raise _unsupported("A second host thread or process (std::thread, pthread_create, fork)")
+def refusing_threads(assembly: str) -> str:
+    """A program's shared header may start threads in a helper that it never calls."""
+    return re.sub(
+        rf"^(\t[a-z]\w*\t[^\n\"]*?\b_?)(?:{_HOST_THREADS.pattern})\b",
+        r"\1attnlab_cuda_refuse_thread",
+        assembly,
+        flags=re.MULTILINE,
+    )
 
 
 def check_outline(outline: Outline, locate: Locate) -> None:
@@ -90,13 +117,7 @@ def check_outline(outline: Outline, locate: Locate) -> None:
     for at in range(len(tokens.words)):
         on_device = at in owners and owners[at].on_device
         if feature := _unsupported_at(outline, at, on_device):
-            raise _unsupported(feature, where(at))
-    for function in outline.functions:
-        if function.is_kernel:
-            parameters = outline.top_level(function.parameters)
-            if reference := next((at for at in parameters if tokens.words[at] == "&"), None):
-                problem = "A kernel's parameter cannot be a reference: it would refer to the host."
-                raise CompileError(f"{problem} Pass a value or a pointer.\n  {where(reference)}")
+            raise unsupported(feature, where(at))
     for at in (at for at, word in enumerate(tokens.words) if word == "__shared__"):
         if "=" in map(tokens.word, outline.top_level(statement_around(tokens, at))):
             advice = "Let the threads write it, and then call __syncthreads()."
@@ -105,7 +126,7 @@ def check_outline(outline: Outline, locate: Locate) -> None:
             )
     for declaration in outline.variables:
         if tokens.words[declaration.start] == "template":
-            raise _unsupported("A variable template in device memory", where(declaration.start))
+            raise unsupported("A variable template in device memory", where(declaration.start))
     for at, problem in _wrong_side(outline):
         raise CompileError(f"{problem} nvcc would reject this.\n  {where(at)}")
 
@@ -116,11 +137,11 @@ def check_asm(outline: Outline, locate: Locate) -> None:
     for at in (at for at, word in enumerate(tokens.words) if word in ASM_WORDS):
         where = locate(tokens.all[at].file, tokens.all[at].line)
         if at not in owners or not owners[at].on_device:
-            raise _unsupported("Assembly (asm) outside device code", where)
+            raise unsupported("Assembly (asm) outside device code", where)
         try:
             translated(read_asm(tokens, at))
         except UnsupportedAsmError as error:
-            raise _unsupported(f"{error}, in an asm statement,", where) from None
+            raise unsupported(f"{error}, in an asm statement,", where) from None
         except BadAsmError as error:
             raise CompileError(f"{error}\n  {where}") from None
 
@@ -139,7 +160,7 @@ def _unsupported_at(outline: Outline, at: int, on_device: bool) -> str:
         return "Dynamic parallelism (a launch or a runtime call inside a kernel)"
     allowed = {"const", "constexpr", "__shared__"}
     if word == "static" and not allowed & set(tokens.words[at - 1 : at + 4]):
-        return "A static variable in a kernel (use a __device__ variable outside it)"
+        return "A static variable in a kernel"
     return ""
 
 

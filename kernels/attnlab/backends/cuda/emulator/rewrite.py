@@ -3,21 +3,29 @@
 import re
 from collections.abc import Iterator
 
+from attnlab.backends.cuda.emulator import contraction
 from attnlab.backends.cuda.emulator.inline_asm import ASM_WORDS, read_asm
 from attnlab.backends.cuda.emulator.outline import ATTRIBUTES, SPACES, Function, Outline
-from attnlab.backends.cuda.emulator.ptx import translated
+from attnlab.backends.cuda.emulator.ptx.statement import translated
 from attnlab.backends.cuda.emulator.tokens import Token, Tokens
 
 Edit = tuple[int, int, str]  # a span of the text, and what replaces it
 
 _NAMESPACE = "::attnlab_cuda::"
 _ALIGNED_AS_A_KERNEL = f"__attribute__((aligned({_NAMESPACE}kKernelAlignment)))"
+_LAUNCHES_BY_ADDRESS = frozenset(("cudaLaunchKernel", "cudaLaunchCooperativeKernel"))
 _ONLY_FOR_NVCC = re.compile(r"\s*#\s*pragma\s+(unroll|nounroll|nv_\w+)")
 
 
-def rewritten(outline: Outline, on_host: Outline | None = None) -> str:
+def rewritten(
+    outline: Outline, on_host: Outline | None = None, *, preamble: str = "", fuses: bool = False
+) -> str:
     """`on_host` is the same source without __CUDA_ARCH__, if it has any use for that."""
-    edits = _edits(outline)
+    tokens = outline.tokens
+    edits = [_before(first, preamble) for first in tokens.all[:1]] + _edits(outline)
+    for function in outline.functions if fuses else []:
+        stars = contraction.fusable_stars(tokens, function.body) if function.on_device else []
+        edits += [_replace(tokens.all[at], contraction.MARK) for at in stars]
     if on_host:
         edits += _host_bodies(outline, on_host)
     return _applied(outline.tokens.text, edits)
@@ -40,8 +48,25 @@ def _edits(outline: Outline) -> list[Edit]:
             edits.append(_asm(tokens, at))
         elif starts_launch(tokens, at):
             edits += _launch(tokens, at)
+        elif at in owners and owners[at].on_device and tokens.word(at + 1) == "(":
+            edits += _device_call(tokens, at)
+    by_address = not _LAUNCHES_BY_ADDRESS.isdisjoint(tokens.words)
     for function in outline.functions:
-        edits += _device_body(tokens, function) if function.on_device else []
+        edits += _device_body(outline, function, by_address) if function.on_device else []
+    has_device_code = any(
+        function.on_device and not function.on_host for function in outline.functions
+    )
+    for declaration in outline.host_constants if has_device_code else []:
+        places = tokens.outermost(declaration.start, declaration.stop)
+        names = (
+            tokens.words[at - 1]
+            for at in places
+            if tokens.words[at] == "=" and tokens.word(at - 2) != "*"
+        )
+        registrations = "".join(
+            _registration(name, "host_constant") for name in filter(str.isidentifier, names)
+        )
+        edits.append(_after(tokens.all[declaration.stop], registrations))
     for declaration in outline.variables:
         edits += _variable(outline, declaration)
     return edits
@@ -154,15 +179,60 @@ def _asm(tokens: Tokens, at: int) -> Edit:
     return first.start, last.end, translated(statement) + _pragmas(last)
 
 
-def _device_body(tokens: Tokens, function: Function) -> Iterator[Edit]:
+def _device_call(tokens: Tokens, at: int) -> Iterator[Edit]:
+    word, before = tokens.words[at], tokens.word(at - 1)
+    if (
+        word in ("clock", "clock64")
+        and before not in (".", "->", "::")
+        and tokens.word(at + 2) == ")"
+    ):
+        yield _replace(tokens.all[at], "attnlab_cuda_clock")
+    if word == "printf" and before not in (".", "->"):
+        start = at if before != "::" else at - 1 - (tokens.word(at - 2) == "std")
+        yield _before(tokens.all[start], f"({_NAMESPACE}converge(), ")
+        yield _after(tokens.all[tokens.partner(at + 1)], ")")
+    is_statement = (
+        before in (";", "{", "}", ")", "else") and tokens.word(tokens.partner(at + 1) + 1) == ";"
+    )
+    is_cast = before == ")" and tokens.word(tokens.partner(at - 1) - 1) not in (
+        "if",
+        "for",
+        "while",
+        "constexpr",
+    )
+    if re.match("atomic[A-Z_]", word) and is_statement and not is_cast:
+        yield _before(tokens.all[at], "attnlab_cuda_result_unused(), ")
+
+
+def _signature(outline: Outline, kernel: Function) -> str:
+    """Its type, from its parameters without their default values."""
+    tokens, start, texts = outline.tokens, kernel.parameters.start - 1, []
+    for at in [*outline.top_level(kernel.parameters), kernel.parameters.stop]:
+        if tokens.words[at] in (",", "=", ")"):
+            texts += [tokens.on_one_line(start, at)] if tokens.words[start] != "=" else []
+            start = at
+    return f"void({', '.join(texts)})"
+
+
+def _device_body(outline: Outline, function: Function, by_address: bool) -> Iterator[Edit]:
+    tokens = outline.tokens
     opener, closer = tokens.all[function.body[0]], tokens.all[function.body[-1]]
     start = end = ""
     if function.is_kernel:
         marks = [at for at in function.head if tokens.words[at] == "__launch_bounds__"]
-        bounds = tokens.words[marks[0] + 2 : tokens.partner(marks[0] + 1)] if marks else []
-        most = f"{_NAMESPACE}launch_bounds({' '.join(bounds)})".replace("< <", "<<")
+        bounds = tokens.on_one_line(marks[0] + 1, tokens.partner(marks[0] + 1)) if marks else ""
+        signature = _signature(outline, function) if by_address else "void"
+        facts = f"&{_NAMESPACE}facts<{_NAMESPACE}launch_bounds({bounds}), {signature}>"
+        # What a reference parameter refers to is not copied. It may be in managed memory.
+        ampersands = (
+            at for at in outline.top_level(function.parameters) if tokens.words[at] == "&"
+        )
+        names = (
+            tokens.word(at + 1 + tokens.word(at + 1).startswith("__restrict")) for at in ampersands
+        )
+        captures = "".join(f", &{name}" for name in names if name.isidentifier())
         start = " const void* attnlab_kernel = attnlab_cuda_this_kernel();"
-        start += f" {_NAMESPACE}run(attnlab_kernel, __func__, {most}, [=]() mutable {{"
+        start += f" {_NAMESPACE}run(attnlab_kernel, __func__, {facts}, [={captures}]() mutable {{"
         end = "}); "
     # g++ allows `float a[n]`, and nvcc does not on the device.
     yield _replace(opener, "{" + start + _pragmas(opener, "push", 'error "-Wvla"'))
@@ -205,6 +275,8 @@ def _shared(outline: Outline, at: int, in_function: bool) -> Iterator[Edit]:
     for position, name in zip(positions, names, strict=True):
         yield _replace(tokens.all[position], f"{holder}_{name}")
         text += f' auto* const {name} = {_NAMESPACE}dynamic_shared<{holder}_{name}>("{name}");'
+        # As under nvcc, every declaration of this name must have the same type.
+        text += f" [[maybe_unused]] extern {holder}_{name} attnlab_extern_shared_{name};"
         text += "" if in_function else _registration(name, "unchecked")
     yield _before(first, "typedef ")
     yield _replace(semicolon, text)

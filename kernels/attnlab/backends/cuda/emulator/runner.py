@@ -19,7 +19,11 @@ CRASHES: dict[str, Explanation] = {
         "crash",
         "Segmentation fault. On the host, a pointer is invalid; in a kernel, a thread's local "
         "arrays or its recursion have gone beyond the 512 KiB that a GPU allows.",
-    )
+    ),
+    "abort": says(
+        "crash",
+        "The host code aborted: an assert failed, it called abort(), or it overran its heap.",
+    ),
 }
 
 
@@ -61,4 +65,10 @@ class EmulatedRunner(Runner):
             outcome, profile = replace(outcome, value=None), replace(profile, threw=True)
         else:
             outcome = super()._conclude(outcome, reply, context, settings)
-        return replace(outcome, counters=profile, findings=profile.findings, fault=_fault(profile))
+        return replace(
+            outcome,
+            counters=profile,
+            findings=profile.findings,
+            fault=_fault(profile),
+            suspect=profile.early_exit,
+        )

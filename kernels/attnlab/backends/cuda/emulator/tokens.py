@@ -107,3 +107,8 @@ class Tokens:
     def between(self, first: int, last: int) -> str:
         """The text strictly between two tokens."""
         return self.text[self.all[first].end : self.all[last].start]
+
+    def on_one_line(self, first: int, last: int) -> str:
+        """The same, without its line breaks and line markers."""
+        lines = self.between(first, last).split("\n")
+        return " ".join(line for line in lines if not line.startswith("#"))

@@ -1,3 +1,5 @@
 #pragma once
 
+#define CUDA_VERSION 13000
+
 #include "cuda_runtime.h"

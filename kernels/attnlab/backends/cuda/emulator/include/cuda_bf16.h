@@ -1,4 +1,6 @@
 #pragma once
+#define __CUDA_BF16_H__
+#define __CUDA_BF16_TYPES_EXIST__
 
 #include "cuda_fp16.h"
 

@@ -1,4 +1,6 @@
 #pragma once
+#define __CUDA_FP16_H__
+#define __CUDA_FP16_TYPES_EXIST__
 
 #include "emulated/narrow.h"
 
@@ -8,3 +10,7 @@ EMULATED_NARROW_CONVERSIONS(__half, __half2, half, half2)
 
 using half = __half;
 using half2 = __half2;
+using __nv_half = __half;
+using __nv_half2 = __half2;
+using nv_half = __half;
+using nv_half2 = __half2;

@@ -32,8 +32,8 @@ COLD inline void check_host_access(Region& region, Address address, size_t bytes
   if (const Address absent = region.find({address, bytes}, kAbsent)) {
     report.stop(access_finding("outside", absent, bytes, op, &region));
   }
-  if (region.busy_until_sync == device.syncs) {
-    region.busy_until_sync = -1;
+  if (!region.is_reported_busy && streams.is_in_use(region, {address, bytes}, op != Op::read)) {
+    region.is_reported_busy = true;
     report.add_finding(access_finding("not-synchronised", address, bytes, op, &region));
   }
 }
@@ -46,9 +46,16 @@ HOT void host_access(Address address, size_t bytes, Op op) {
   unwritten_copy.clear();
 }
 
+// The names of the host's constant numbers. Device code may use their values, but not their
+// addresses.
+inline std::map<Address, const char*> host_constants;
+
 // String literals and constant tables are in read-only memory, and a GPU has its own copy of them.
 __attribute__((noinline)) inline void check_unknown_address(Address address, size_t bytes, Op op) {
   static std::unordered_set<Address> constant_pages;
+  if (const auto constant = host_constants.find(address); constant != host_constants.end()) {
+    launch->fault(cudaErrorIllegalAddress, finding("host-constant").text("name", constant->second));
+  }
   if (op == Op::read && constant_pages.count(address >> 12)) return;
   const HostPage page = probe(address);
   if (op == Op::read && page == HostPage::read_only) {
@@ -75,24 +82,15 @@ COLD inline void check_bad_index(Address address, Op op) {
 
 // A block's first use of a region.
 __attribute__((noinline)) inline void enter(Region& region) {
-  const bool is_new_to_launch = region.entered_at < ordering.launch_tick;
   region.entered_at = ordering.block_tick;
   region.horizon = ordering.launch_tick;
-  region.busy_until_sync = device.syncs;
+  region.is_reported_busy = false;
   if (region.writable && !region.freed && !region.histories.size) region.track(region.grain);
   if (region.space != Space::shared) return;
 
   region.horizon = ordering.block_tick;
   region.mark(region.data, kUnwritten);
   memset(reinterpret_cast<void*>(region.data.begin), 0, region.data.size);
-  if (!is_new_to_launch || region.is_dynamic) return;
-  launch->shared_bytes += region.data.size;
-  const size_t static_bytes = launch->shared_bytes - dynamic_shared().data.size;
-  if (static_bytes > kSharedBytes || launch->shared_bytes > launch->shared_limit) {
-    launch->fault(cudaErrorInvalidValue, finding("shared-limit")
-                                             .add("static", static_bytes)
-                                             .add("dynamic", dynamic_shared().data.size));
-  }
 }
 
 COLD inline void note_unwritten(Region& region, Range bytes, Op op, uint32_t site) {
@@ -156,7 +154,9 @@ HOT void note_access(Region& region, Address address, size_t bytes, Caller calle
   History* history = region.history(address);
   for (size_t i = 0, count = bytes >> region.grain; i < count; ++i) {
     const Stamp other = ordering.access(history[i], region.horizon, op, cursor.thread, site);
-    if (other.bits) launch->findings.add_race(other, address + (i << region.grain), site);
+    if (!other.bits) continue;
+    launch->findings.add_race(other, {address + (i << region.grain), Address{1} << region.grain},
+                              site);
   }
 }
 

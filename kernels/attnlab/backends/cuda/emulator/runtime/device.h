@@ -1,21 +1,16 @@
-// The emulated card: its limits, which are those of compute capability 8.0, and its error state.
+// The emulated card, and its error state.
 #pragma once
 
-#include "memory.h"
+#include "card.h"
+#include "streams.h"
 
 namespace emulator {
-
-constexpr unsigned kMaxThreads = 1024;
-constexpr dim3 kMaxBlock = {1024, 1024, 64}, kMaxGrid = {0x7fffffff, 65535, 65535};
-constexpr size_t kSharedBytes = 48 << 10, kOptInSharedBytes = 163 << 10, kConstantBytes = 64 << 10;
 
 struct Device {
   cudaError_t last_error = cudaSuccess;
   cudaError_t sticky_error = cudaSuccess;  // after a kernel's fault, every later call fails
   bool work_was_lost = false;              // so outputs that stay unwritten are not reported
-  int64_t syncs = 0;                       // times that the host has waited for the device
   int64_t bytes_to_host = 0;
-  std::map<const void*, size_t> dynamic_shared_limits;  // by kernel
 
   // To test a host function's error checks, the nth call that can fail is made to.
   int64_t failing_call = 0, fallible_calls = 0;
@@ -23,8 +18,16 @@ struct Device {
   // What a cell's cudaStream_t parameter holds, if it has one.
   cudaStream_t given_stream = nullptr;
 
-  void check_stream(const char* call, cudaStream_t stream) {
+  void expect_given_stream(const char* call, cudaStream_t stream) {
     if (given_stream && !stream) report.add_finding(finding("default-stream").text("call", call));
+  }
+
+  cudaError_t check_stream(const char* call, cudaStream_t stream) {
+    return streams.find(stream) ? cudaSuccess : refuse_handle(call);
+  }
+
+  cudaError_t refuse_handle(const char* call) {
+    return refuse(cudaErrorInvalidResourceHandle, finding("bad-handle").text("call", call));
   }
 
   cudaError_t fail(cudaError_t error) { return last_error = error; }
@@ -43,16 +46,21 @@ struct Device {
     return fail(error);
   }
 
-  cudaError_t synchronise() {
-    ++syncs;
+  cudaError_t wait(const Progress& progress) {
+    streams.wait(progress);
     return sticky_error ? fail(sticky_error) : cudaSuccess;
+  }
+
+  cudaError_t synchronise() {
+    streams.wait_for_all();
+    return wait({});
   }
 };
 
 inline Device device;
 
-alignas(
-    128) inline char dynamic_shared_zone[2 * attnlab_cuda::kSharedGuardBytes + kOptInSharedBytes];
+alignas(128) inline char dynamic_shared_zone[2 * attnlab_cuda::kSharedGuardBytes +
+                                             kCard.sharedMemPerBlockOptin];
 
 inline Region& dynamic_shared() {
   const Range zone = {reinterpret_cast<Address>(dynamic_shared_zone), sizeof dynamic_shared_zone};

@@ -1,4 +1,9 @@
 // The two entry points: a call from the runner on its tensors, and a whole program.
+#include <cxxabi.h>
+
+#include <exception>
+#include <typeinfo>
+
 #include "../../../cpp/tracer/runtime/tensors.h"
 #include "accesses.h"
 
@@ -63,12 +68,33 @@ void report_end() {
                         .add("fallible_calls", device.fallible_calls));
 }
 
+// The crash guard then says where it was thrown.
+[[noreturn]] void report_uncaught_exception() {
+  if (const std::type_info* type = abi::__cxa_current_exception_type()) {
+    std::string what;
+    try {
+      throw;
+    } catch (const std::exception& error) {
+      what = error.what();
+    } catch (const char* text) {
+      what = text;
+    } catch (...) {
+    }
+    const char* name = abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr);
+    const std::vector<uint8_t> bytes(what.begin(), what.end());  // any text, with nothing to escape
+    report.add("exception", Json().text("type", name ? name : type->name()).list("what", bytes));
+  }
+  fflush(nullptr);
+  abort();
+}
+
 // Made before the program's own globals, so it ends after they have freed what they own.
 struct Program {
   Program() {
     const char* fd = getenv("ATTNLAB_REPORT_FD");
     if (!fd) return;
     tracer::report_fd = atoi(fd), report.streaming = true;
+    std::set_terminate(report_uncaught_exception);
     setvbuf(stdout, nullptr, _IOLBF, 0);  // or a crash would lose what was printed
     if (void* install = dlsym(RTLD_DEFAULT, "attnlab_guard_install")) {
       reinterpret_cast<void (*)(int)>(install)(tracer::report_fd);
@@ -88,12 +114,11 @@ EXPORT void attnlab_runtime_install(int fd) { tracer::report_fd = fd; }
 EXPORT const char* attnlab_runtime_call(Entry entry, const void* words, void* result, char* message,
                                         int, int* status, const Settings* settings,
                                         const tracer::TensorLayout* tensors) {
-  // What a cell asked of cudaFuncSetAttribute lasts, as it may have asked only once.
-  auto limits = std::move(device.dynamic_shared_limits);
   device = {};
-  device.dynamic_shared_limits = std::move(limits);
+  streams.wait_for_all();
   device.failing_call = settings->failing_call;
   device.given_stream = reinterpret_cast<cudaStream_t>(settings->stream);
+  streams.all[device.given_stream];
   memory.peak_bytes = memory.allocated_bytes;
   unwritten_copy.clear();
   for (int index = 0; index < settings->tensor_count; ++index) {

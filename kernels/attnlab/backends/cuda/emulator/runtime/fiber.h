@@ -109,12 +109,18 @@ class Stacks {
     return stack;
   }
 
+  // For a thread that is resumed where it was.
+  void claim(Range stack) {
+    const auto is_it = [&](Range free) { return free.begin == stack.begin; };
+    free_.erase(std::find_if(free_.rbegin(), free_.rend(), is_it).base() - 1);
+  }
+
   void give_back(Range stack) { free_.push_back(stack); }
   bool holds(Address address) const { return all_.holds(address); }
 
  private:
   static constexpr size_t kSlotBytes = 4 << 20, kStagger = 64 << 10;
-  const Range all_ = reserve(1024 * kSlotBytes);
+  const Range all_ = reserve(kMaxThreads * kSlotBytes);
   size_t made_ = 0;
   std::vector<Range> free_;
 };

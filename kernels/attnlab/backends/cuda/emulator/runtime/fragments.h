@@ -1,5 +1,5 @@
-// Which lane holds which element for mma.m16n8k16 and ldmatrix, and what the two compute.
-// The layouts are the PTX ISA's, from "Matrix Fragments for mma.m16n8k16 with floating point type"
+// Which lane holds which element for mma and ldmatrix, and what the two compute.
+// The layouts are the PTX ISA's, from its sections "Matrix Fragments for mma"
 // and "Warp-level matrix load instruction: ldmatrix".
 #pragma once
 
@@ -11,11 +11,12 @@ namespace emulator {
 
 // What one lane brings to an mma or an ldmatrix, and what it gets.
 struct MatrixOperands {
-  uint16_t a[8], b[4];  // an mma's; the lower half of a register comes first
-  float c[4];           // and its result, afterwards
+  attnlab_cuda::MmaForm form;
+  uint32_t a[4], b[2];  // an mma's registers; the lower part of each comes first
+  float c[4];           // and its result, afterwards. The form says what the bits mean
   uint16_t row[8];      // the one whose address this lane gave to an ldmatrix
   uint16_t loaded[8];   // two from each matrix
-  bool is_bfloat16, transposes;
+  bool transposes;
   int matrices;
 };
 
@@ -23,64 +24,127 @@ struct Place {
   int row, column;
 };
 
-// Where element i of a lane's fragment lies in the matrix.
-inline Place place_in_a(int lane, int i) {
-  return {lane / 4 + (i & 2 ? 8 : 0), lane % 4 * 2 + (i & 1) + (i & 4 ? 8 : 0)};
+using attnlab_cuda::Element;
+using attnlab_cuda::MmaForm;
+
+// Where element i of a lane's fragment lies in the matrix. A register holds `each` elements.
+HOT Place place_in_a(int lane, int i, int each, int rows) {
+  const int reg = i / each, across = rows == 16 ? reg / 2 : reg, down = rows == 16 ? reg % 2 : 0;
+  return {lane / 4 + 8 * down, (4 * across + lane % 4) * each + i % each};
 }
-inline Place place_in_b(int lane, int i) {
-  return {lane % 4 * 2 + (i & 1) + (i & 2 ? 8 : 0), lane / 4};
+HOT Place place_in_b(int lane, int i, int each) {
+  return {(i / each * 4 + lane % 4) * each + i % each, lane / 4};
 }
-inline Place place_in_c(int lane, int i) {
-  return {lane / 4 + (i & 2 ? 8 : 0), lane % 4 * 2 + (i & 1)};
+HOT Place place_in_c(int lane, int i) { return {lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2}; }
+
+template <class T>
+HOT T nth(const void* registers, int i) {
+  T value;
+  memcpy(&value, static_cast<const T*>(registers) + i, sizeof value);
+  return value;
+}
+
+HOT double read_element(Element type, const void* registers, int i) {
+  switch (type) {
+    case Element::f16:
+      return attnlab_cuda_widen_half(nth<uint16_t>(registers, i));
+    case Element::bf16:
+      return attnlab_cuda_widen_bfloat16(nth<uint16_t>(registers, i));
+    case Element::tf32: {
+      const uint32_t kept = nth<uint32_t>(registers, i) & ~0x1fffu;
+      return nth<float>(&kept, 0);
+    }
+    case Element::f32:
+      return nth<float>(registers, i);
+    case Element::f64:
+      return nth<double>(registers, i);
+    case Element::s8:
+      return nth<int8_t>(registers, i);
+    case Element::u8:
+      return nth<uint8_t>(registers, i);
+    default:
+      return nth<int32_t>(registers, i);
+  }
+}
+
+HOT void write_sum(Element type, void* registers, int i, double sum) {
+  const auto put = [&](auto value) {
+    memcpy(static_cast<char*>(registers) + i * sizeof value, &value, sizeof value);
+  };
+  if (type == Element::f32) return put(float(sum));
+  if (type == Element::f16) return put(attnlab_cuda_narrow(sum, 5));
+  type == Element::f64 ? put(sum) : put(int32_t(int64_t(sum)));
 }
 
 // A matrix that is spread over a warp, gathered in one place.
-template <int Columns, Place (*place_of)(int, int)>
+template <class PlaceOf>
 struct Gathered {
-  static constexpr int kRows = 16, kPerLane = kRows * Columns / kWarp;
-  float at[kRows][Columns];
+  int rows, columns;
+  PlaceOf place_of;
+  double at[32][32];
+
+  Gathered(int rows, int columns, PlaceOf place_of)
+      : rows(rows), columns(columns), place_of(place_of) {}
 
   template <class Visit>
   HOT void each(Visit visit) {
-    for (int lane = 0; lane < kWarp; ++lane) {
-      for (int i = 0; i < kPerLane; ++i) {
+    for (int i = 0; i < rows * columns / kWarp; ++i) {
+      for (int lane = 0; lane < kWarp; ++lane) {
         const Place place = place_of(lane, i);
         visit(at[place.row][place.column], lane, i);
       }
     }
   }
 
-  // Row after row: each value's bits, and who holds it.
+  // Row after row: each value's bits as a float, and who holds it.
   COLD std::string str() {
-    std::array<int32_t, kRows * Columns> bits, lanes, slots;
-    memcpy(bits.data(), at, sizeof at);
-    each([&](float& value, int lane, int i) {
-      lanes[&value - at[0]] = lane, slots[&value - at[0]] = i;
+    std::vector<int32_t> bits(rows * columns), lanes = bits, slots = bits;
+    each([&](float value, int lane, int i) {
+      const Place place = place_of(lane, i);
+      const int n = place.row * columns + place.column;
+      bits[n] = nth<int32_t>(&value, 0), lanes[n] = lane, slots[n] = i;
     });
     return Json().list("bits", bits).list("lanes", lanes).list("slots", slots).str();
   }
 };
 
-// Each sum is taken in double and rounded once. If `record` is empty, it gets all four matrices.
-inline void multiply_fragments(MatrixOperands* const (&lanes)[kWarp], std::string& record) {
-  const auto widen = lanes[0]->is_bfloat16 ? attnlab_cuda_widen_bfloat16 : attnlab_cuda_widen_half;
-  Gathered<16, place_in_a> a;
-  Gathered<8, place_in_b> b;
-  Gathered<8, place_in_c> c, d;
-  a.each([&](float& value, int lane, int i) { value = widen(lanes[lane]->a[i]); });
-  b.each([&](float& value, int lane, int i) { value = widen(lanes[lane]->b[i]); });
-  c.each([&](float& value, int lane, int i) { value = lanes[lane]->c[i]; });
-  for (int row = 0; row < 16; ++row) {
+template <int kEach>
+void multiply_with(MatrixOperands* const (&lanes)[kWarp], MmaForm form, std::string& record) {
+  const int rows = form.rows, depth = form.depth;
+  Gathered a(rows, depth, [=](int lane, int i) { return place_in_a(lane, i, kEach, rows); });
+  Gathered b(depth, 8, [](int lane, int i) { return place_in_b(lane, i, kEach); });
+  Gathered c(rows, 8, [](int lane, int i) { return place_in_c(lane, i); });
+  a.each([&](double& value, int lane, int i) { value = read_element(form.a, lanes[lane]->a, i); });
+  b.each([&](double& value, int lane, int i) { value = read_element(form.b, lanes[lane]->b, i); });
+  c.each(
+      [&](double& value, int lane, int i) { value = read_element(form.sums, lanes[lane]->c, i); });
+  const bool records = record.empty() && rows == 16 && depth == 16;
+  const std::string before = records ? c.str() : "";
+  for (int row = 0; row < rows; ++row) {
     double sums[8];
-    for (int n = 0; n < 8; ++n) sums[n] = c.at[row][n];
-    for (int k = 0; k < 16; ++k) {
-      for (int n = 0; n < 8; ++n) sums[n] += double(a.at[row][k]) * b.at[k][n];
+    std::copy_n(c.at[row], 8, sums);
+    for (int k = 0; k < depth; ++k) {
+      for (int n = 0; n < 8; ++n) sums[n] += a.at[row][k] * b.at[k][n];
     }
-    for (int n = 0; n < 8; ++n) d.at[row][n] = sums[n];
+    std::copy_n(sums, 8, c.at[row]);
   }
-  d.each([&](float value, int lane, int i) { lanes[lane]->c[i] = value; });
-  if (!record.empty()) return;
-  record = Json().raw("a", a.str()).raw("b", b.str()).raw("c", c.str()).raw("d", d.str()).str();
+  c.each([&](double sum, int lane, int i) { write_sum(form.sums, lanes[lane]->c, i, sum); });
+  if (records)
+    record = Json().raw("a", a.str()).raw("b", b.str()).raw("c", before).raw("d", c.str()).str();
+}
+
+// Each sum is taken in double and rounded once. Returns the FLOPs. For m16n8k16, an empty `record`
+// gets all four matrices.
+inline int multiply_fragments(MatrixOperands* const (&lanes)[kWarp], std::string& record) {
+  const MmaForm form = lanes[0]->form;
+  if (form.a == Element::f16 || form.a == Element::bf16) {
+    multiply_with<2>(lanes, form, record);
+  } else if (form.a == Element::s8 || form.a == Element::u8) {
+    multiply_with<4>(lanes, form, record);
+  } else {
+    multiply_with<1>(lanes, form, record);
+  }
+  return 2 * form.rows * 8 * form.depth;
 }
 
 // Lanes 8m to 8m + 7 bring the rows of matrix m. Each four lanes get a row, or else a column.

@@ -1,4 +1,4 @@
-// CUDA's language: launches, variables, barriers, warp operations, atomics and 16-bit floats.
+// CUDA's language: variables, warp operations, atomics and 16-bit floats.
 #include <cmath>
 #include <utility>
 
@@ -8,101 +8,34 @@ using namespace emulator;
 
 namespace {
 
-// A stack, because a kernel's arguments may themselves come from a launch.
-std::vector<Configuration> configurations;
-
 // Between an atomic's read and its write the path is set aside, so that the thread cannot yield.
 Step* step_before_atomic;
 
-bool fits(dim3 size, dim3 most) { return size.x <= most.x && size.y <= most.y && size.z <= most.z; }
-bool is_empty(dim3 size) { return !size.x || !size.y || !size.z; }
-
-// Why a GPU would refuse this launch, or null.
-const char* refusal(Configuration launch, unsigned max_threads, size_t dynamic_limit) {
-  const uint64_t threads = uint64_t{launch.block.x} * launch.block.y * launch.block.z;
-  if (is_empty(launch.grid) || is_empty(launch.block)) return "empty";
-  if (!fits(launch.block, kMaxBlock) || threads > kMaxThreads) return "block";
-  if (!fits(launch.grid, kMaxGrid)) return "grid";
-  if (threads > max_threads) return "bounds";
-  return launch.dynamic_bytes > dynamic_limit ? "shared" : nullptr;
-}
-
-void resize_dynamic_shared(size_t bytes) {
-  Region& region = dynamic_shared();
-  region.mark(region.data, kAbsent);
-  unmap(region.histories);
-  region.histories = {}, region.grain = 2, region.data.size = bytes;
-}
-
-// On the host, a __device__ variable's name is only a handle. Its address there is no device
-// pointer, and a kernel that follows it faults.
-void check_arguments(const attnlab_cuda::Body& body) {
-  for (size_t word = 0; word < body.closure_bytes / sizeof(Address); ++word) {
-    Address address;
-    memcpy(&address, static_cast<const Address*>(body.closure) + word, sizeof address);
-    if (const Region* region = memory.at(address); region && region->is_only_a_symbol) {
-      report.add_finding(finding("symbol-as-pointer")
-                             .text("call", "the launch")
-                             .raw("region", region->describe().str()));
-      device.sticky_error = cudaErrorIllegalAddress;
-    }
+// A thread that looks at an atomic's result knows that it comes after all the earlier atomics on
+// that address. So whatever is ordered after it, such as the reset of a ticket, is after them too.
+void supersede_atomics(Range bytes) {
+  Region* region = memory.at(bytes.begin);
+  if (!region || !region->histories.size || !region->data.holds(bytes.end() - 1)) return;
+  if (!region->data.holds(bytes.begin)) return;
+  for (History* history = region->history(bytes.begin); history <= region->history(bytes.end() - 1);
+       ++history) {
+    for (Stamp& read : history->reads) read = read.is_atomic() ? Stamp{} : read;
   }
 }
 
 }  // namespace
 
-void attnlab_cuda_configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
-  configurations.push_back({grid, block, shared_bytes, stream});
-}
-
-const void* attnlab_cuda_this_kernel() {
-  const Address inside = reinterpret_cast<Address>(__builtin_return_address(0));
-  return reinterpret_cast<const void*>(inside & -attnlab_cuda::kKernelAlignment);
-}
-
-void attnlab_cuda_run(const attnlab_cuda::Body* body) {
-  if (running) launch->fault(cudaErrorLaunchFailure, finding("nested-launch"));
-  if (configurations.empty()) report.stop(finding("no-configuration").text("kernel", body->name));
-  const Configuration configuration = configurations.back();
-  configurations.pop_back();
-  if (device.admit("the launch", cudaErrorLaunchOutOfResources)) return;
-
-  const auto& limits = device.dynamic_shared_limits;
-  const auto raised = limits.find(body->kernel);
-  const size_t dynamic_limit = raised == limits.end() ? kSharedBytes : raised->second;
-  if (const char* why = refusal(configuration, body->max_threads, dynamic_limit)) {
-    device.refuse(cudaErrorInvalidValue,  // CUDA 13's answer, whatever the reason
-                  finding("launch")
-                      .text("why", why)
-                      .text("kernel", body->name)
-                      .list("grid_size", xyz(configuration.grid))
-                      .list("block_size", xyz(configuration.block))
-                      .add("max_threads", body->max_threads)
-                      .add("dynamic", configuration.dynamic_bytes)
-                      .add("limit", dynamic_limit));
-    return;
-  }
-  check_arguments(*body);
-  if (device.sticky_error) return;
-  device.check_stream("the launch", configuration.stream);
-  resize_dynamic_shared(configuration.dynamic_bytes);
-  const size_t shared_limit = raised == limits.end() ? kSharedBytes : kOptInSharedBytes;
-  const auto grid = std::make_unique<Launch>(*body, configuration, shared_limit);
-  launch = grid.get();
-  launch->run();
-  launch = nullptr;
-}
-
 void attnlab_cuda_variable(const volatile void* address, size_t bytes, const char* name,
                            Space space) {
   const Range data = {reinterpret_cast<Address>(address), bytes};
+  if (space == Space::host_constant) return void(host_constants[data.begin] = name);
   const size_t guard = space == Space::shared ? attnlab_cuda::kSharedGuardBytes : 0;
   Region& region = memory.add(space, name, {data.begin - guard, bytes + 2 * guard}, data);
   region.mark(data, kWritten);
   region.writable = space != Space::constant;
   region.is_only_a_symbol = space == Space::global || space == Space::constant;
   static size_t constant_bytes = 0;
-  if (space == Space::constant && (constant_bytes += bytes) > kConstantBytes) {
+  if (space == Space::constant && (constant_bytes += bytes) > kCard.totalConstMem) {
     report.stop(finding("constant-limit").text("name", name).add("bytes", constant_bytes));
   }
 }
@@ -115,10 +48,19 @@ void* attnlab_cuda_dynamic_shared(const char* name) {
 
 bool attnlab_cuda_on_device() { return running; }
 
-int attnlab_cuda_barrier(bool vote) {
-  device_thread().value = vote;
-  return launch->wait(State::at_barrier, CALLER);
+// It only goes forward, and fast, so that a kernel that waits for it soon ends.
+int64_t attnlab_cuda_clock() {
+  device_thread();
+  report.note("no-clock");
+  return launch->clock += 1 << 10;
 }
+
+// emulator/refusals.py points calls of pthread_create and its kin here.
+EXPORT void attnlab_cuda_refuse_thread() {
+  attnlab_cuda_refuse("A second host thread or process (std::thread, pthread_create, fork)");
+}
+
+void attnlab_cuda_refuse(const char* name) { report.stop(finding("refused").text("name", name)); }
 
 uint64_t attnlab_cuda_warp(WarpOp op, unsigned mask, uint64_t value, int operand, int width) {
   Thread& self = device_thread();
@@ -138,6 +80,15 @@ void attnlab_cuda_fence(bool across_blocks) {
   ordering.fence(across_blocks);
 }
 
+void attnlab_cuda_result_unused() {
+  if (running) running->ignores_result = true;
+}
+
+void attnlab_cuda_atomic_only_stores() {
+  Thread& self = device_thread();
+  self.ignores_result = self.only_stores = true;
+}
+
 uint64_t attnlab_cuda_atomic_begin(void* pointer, size_t bytes, bool compares) {
   const Address address = reinterpret_cast<Address>(pointer);
   if (device_thread().stack.holds(address)) {
@@ -151,6 +102,11 @@ uint64_t attnlab_cuda_atomic_begin(void* pointer, size_t bytes, bool compares) {
   if (compares)
     launch->sites[launch->sites.at(CALLER, Op::atomic, memory.at(address))].is_compare_and_swap =
         true;
+  if (Region* region = memory.at(address); region && std::exchange(running->only_stores, false)) {
+    if (region->space == Space::shared && region->entered_at != ordering.block_tick) enter(*region);
+    if (!region->find({address, bytes}, kAbsent)) region->mark({address, bytes}, kWritten);
+  }
+  if (!std::exchange(running->ignores_result, false)) supersede_atomics({address, bytes});
   device_access<Op::atomic>(address, bytes, CALLER, false);
   ordering.atomic(address, running->id);
   step_before_atomic = std::exchange(cursor.step, nullptr);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "findings.h"
+#include "kernels.h"
+#include "parked_block.h"
 
 namespace emulator {
 
@@ -11,32 +13,46 @@ class Launch {
  public:
   Sites sites;
   Findings findings;
-  size_t shared_bytes;  // dynamic, and each static variable that has been touched
-  const size_t shared_limit;
-  int64_t scalar_flops = 0;
+  Barriers barriers;  // of the block that is running
+  const Configuration configuration;
+  int64_t scalar_flops = 0, clock = 0;
 
-  Launch(const attnlab_cuda::Body& body, Configuration configuration, size_t shared_limit)
+  Launch(const attnlab_cuda::Body& body, Configuration configuration)
       : findings(configuration, sites),
-        shared_bytes(configuration.dynamic_bytes),
-        shared_limit(shared_limit),
+        configuration(configuration),
         name_(body.name),
-        configuration_(configuration),
+        kernel_(*find_kernel(body.kernel)),
         size_(configuration.block.x * configuration.block.y * configuration.block.z),
         scheduler_(body, size_) {}
 
   void run() {
-    const dim3 grid = configuration_.grid;
-    attnlab_cuda_ids.grid_size = grid, attnlab_cuda_ids.block_size = configuration_.block;
+    const dim3 grid = configuration.grid;
+    attnlab_cuda_ids.grid_size = grid, attnlab_cuda_ids.block_size = configuration.block;
     for (uint32_t id = 0; id < size_; ++id) {
-      threads[id].id = id, threads[id].index = unflatten(id, configuration_.block);
+      threads[id].id = id, threads[id].index = unflatten(id, configuration.block);
       threads[id].path = &lockstep.paths[id % kWarp];
     }
-    ordering.start_launch();
-    for (uint64_t block = 0; block < uint64_t{grid.x} * grid.y * grid.z && !scheduler_.stopped;
-         ++block) {
-      attnlab_cuda_ids.block = unflatten(block, grid);
-      run_block();
-    }
+    for (Barrier& barrier : Barriers::of_whole_block)
+      barrier.votes = 0;  // a fault may have left some
+    const uint64_t blocks = uint64_t{grid.x} * grid.y * grid.z;
+    std::vector<ParkedBlock> parked, resuming;
+    do {
+      ordering.start_launch();  // a barrier of the grid orders as much as a new launch does
+      resuming = std::exchange(parked, {});
+      for (uint64_t block = 0; block < blocks && !scheduler_.stopped; ++block) {
+        attnlab_cuda_ids.block = unflatten(block, grid);
+        ordering.start_block(), findings.start_block();
+        resuming.empty() ? start_block() : resuming[block].resume(barriers);
+        const Thread* at_grid_barrier = run_block();
+        findings.end_block();
+        if (at_grid_barrier)
+          last_parked_ = *at_grid_barrier, parked.emplace_back(size_, std::move(barriers));
+        if (!parked.empty() && parked.size() != block + 1 && !scheduler_.stopped) {
+          abort(cudaErrorLaunchFailure, finding("grid-barrier", sites[last_parked_.site].frames),
+                last_parked_);
+        }
+      }
+    } while (!parked.empty() && !scheduler_.stopped);
     finish();
   }
 
@@ -61,6 +77,8 @@ class Launch {
  private:
   // After this many path buffers a warp is preempted, since it may be spinning on another warp.
   static constexpr int kRefillsInATimeSlice = 512;
+  // Threads that poll a barrier this often, while no other can run, are taken to be deadlocked.
+  static constexpr int kMaxPolls = 4096;
 
   static Step hash_of_callers(Caller caller) {
     Step hash = caller.pc;
@@ -83,22 +101,38 @@ class Launch {
     return found == threads + size_ ? nullptr : found;
   }
 
-  void run_block() {
-    ordering.start_block();
+  void start_block() {
+    barriers.clear();
     for (Thread* thread = threads; thread < threads + size_; ++thread) {
       thread->state = State::ready, thread->accesses = 0, thread->bad_index.address = 0;
       thread->copies.clear();
     }
-    while (!scheduler_.stopped) {
+  }
+
+  // Until it ends, or waits for the rest of the grid. Then it returns a thread that waits.
+  const Thread* run_block() {
+    for (int polls = 0; !scheduler_.stopped;) {
       for (uint32_t first = 0; first < size_ && !scheduler_.stopped; first += kWarp) {
         run_warp(threads + first, std::min<int>(kWarp, size_ - first));
       }
-      if (scheduler_.stopped || first_that_is(State::ready)) continue;
-      if (Thread* stuck = first_that_is(State::at_warp_op)) return report_deadlock(*stuck);
-      Thread* waiting = first_that_is(State::at_barrier);
-      if (!waiting) return;
+      if (scheduler_.stopped) break;
+      if (barriers.any() && wake_waiters()) polls = 0;
+      if (first_that_is(State::ready)) continue;
+      if (barriers.any() && ++polls < kMaxPolls && wake_pollers()) continue;
+      if (const Thread* stuck = first_that_is(State::at_warp_op))
+        return report_deadlock(*stuck), nullptr;
+      const Thread* waiting = first_that_is(State::at_barrier);
+      if (!waiting) break;
+      if (!gather_block(*waiting)) return report_stuck_barrier(*waiting), nullptr;
+      if (waiting->barrier == &Barriers::of_grid) return waiting;
       open_barrier(*waiting);
+      polls = 0;
     }
+    int64_t accesses = 0;
+    for (const Thread* thread = threads; thread < threads + size_; ++thread)
+      accesses += thread->accesses;
+    busiest_block_ = std::max(busiest_block_, accesses);
+    return nullptr;
   }
 
   static uint32_t lanes_that_are(State state, const Thread* warp, int size) {
@@ -113,13 +147,15 @@ class Launch {
       for (Thread* thread = warp; thread < warp + size && !scheduler_.stopped; ++thread) {
         if (Scheduler::can_run(*thread)) thread = scheduler_.resume(*thread);
       }
+      findings.settle_restores();
       const uint32_t ready = lanes_that_are(State::ready, warp, size);
       const uint32_t waiting = lanes_that_are(State::at_warp_op, warp, size);
       if (waiting && complete_warp_ops(warp, size, waiting)) continue;
       if (!ready && !complete_active_mask(warp, waiting)) break;
       if (!ready) continue;
       if (!lockstep.replay(ready | waiting, count)) lockstep.replay(0, count);
-      ++refills;
+      // The lanes that are still running may be spinning on one that waits for them to converge.
+      if (++refills == kRefillsInATimeSlice) complete_active_mask(warp, waiting);
     }
     lockstep.replay(0, count);
   }
@@ -220,32 +256,99 @@ class Launch {
       Thread& thread = threads[first.id + lane];
       operands[lane] = thread.operands, thread.state = State::ready;
     }
-    if (first.op == WarpOp::ldmatrix) return deal_matrices(operands);
-    ++sites[first.site].requests;
-    multiply_fragments(operands, sites[first.site].first_product);
+    if (first.op == WarpOp::ldmatrix) {
+      ordering.complete_ldmatrix(first.id);
+      return deal_matrices(operands);
+    }
+    Site& site = sites[first.site];
+    ++site.requests;
+    site.tensor_flops += multiply_fragments(operands, site.first_product);
+  }
+
+  // Lets go of the threads whose counted barrier has left the phase that they wait for.
+  bool wake_waiters() {
+    bool woke = false;
+    for (Thread* thread = threads; thread < threads + size_; ++thread) {
+      Barrier* barrier = thread->barrier;
+      if (thread->state != State::at_barrier || Barriers::is_for_all(barrier)) continue;
+      if (barrier->phase == thread->phase) continue;
+      if (std::exchange(barrier->has_copies, false)) land_copies(*barrier);
+      ordering.acquire(thread->id, barrier->completed);
+      thread->state = State::ready, thread->result = woke = true;
+    }
+    return woke;
+  }
+
+  void land_copies(Barrier& barrier) {
+    for (Thread* owner = threads; owner < threads + size_; ++owner) {
+      owner->copies.land_tied(&barrier, barrier.phase, sites);
+      barrier.has_copies |=
+          !!owner->copies.find([&](const Copy& c) { return c.barrier == &barrier; });
+    }
+  }
+
+  bool wake_pollers() {
+    bool woke = false;
+    for (Thread* thread = threads; thread < threads + size_; ++thread) {
+      if (thread->state != State::at_barrier || thread->how != BarrierWait::polling) continue;
+      thread->state = State::ready, thread->result = false, woke = true;
+    }
+    return woke;
+  }
+
+  // Whether every thread that has not exited waits at the same barrier, which is for them all.
+  bool gather_block(const Thread& first) {
+    if (!Barriers::is_for_all(first.barrier)) return false;
+    int arrived = 0;
+    const Thread *exited = nullptr, *elsewhere = nullptr;
+    for (const Thread* thread = threads + size_; thread-- > threads;) {
+      if (thread->state == State::exited) {
+        exited = thread;
+      } else if (thread->barrier != first.barrier) {
+        return false;
+      } else if (thread->place != first.place && thread->how == BarrierWait::aligned &&
+                 first.how == BarrierWait::aligned) {
+        elsewhere = thread;
+      } else {
+        ++arrived;
+      }
+    }
+    if (elsewhere || exited) report_absence(first, elsewhere ? *elsewhere : *exited, arrived);
+    return true;
+  }
+
+  COLD void report_absence(const Thread& first, const Thread& absent, int arrived) {
+    Json found = about(absent, finding("barrier", sites[first.site].frames));
+    found.add("arrived", arrived).add("threads", size_);
+    if (absent.state == State::exited) {
+      std::bitset<kMaxThreads> exited;
+      for (uint32_t id = 0; id < size_; ++id) exited[id] = threads[id].state == State::exited;
+      findings.note_early_exit(found, first, exited);
+    } else if (!std::exchange(has_diverged_, true)) {  // they are out of step from here on
+      findings.add(found, first);
+      findings.put_last_first();
+    }
   }
 
   void open_barrier(const Thread& first) {
-    int votes = 0, arrived = 0;
-    const Thread* absent = nullptr;
-    for (const Thread* thread = threads; thread < threads + size_; ++thread) {
-      const bool is_here = thread->state == State::at_barrier && thread->place == first.place;
-      arrived += is_here, votes += thread->state == State::at_barrier && thread->value;
-      if (!is_here && !absent) absent = thread;
-    }
-    if (absent && !has_diverged_) {
-      has_diverged_ = true;  // the threads are out of step from here on, at every barrier
-      findings.add(about(*absent, finding("barrier", sites[first.site].frames))
-                       .add("arrived", arrived)
-                       .add("threads", size_),
-                   first);
-      findings.put_last_first();
-    }
     ++sites[first.site].requests;
     ordering.barrier();
+    first.barrier->completed_votes = std::exchange(first.barrier->votes, 0);
     for (Thread* thread = threads; thread < threads + size_; ++thread) {
-      if (thread->state == State::at_barrier) thread->state = State::ready, thread->result = votes;
+      if (thread->state == State::at_barrier) thread->state = State::ready;
     }
+  }
+
+  void report_stuck_barrier(const Thread& first) {
+    const auto is_counted = [](const Thread& thread) {
+      return thread.state == State::at_barrier && !Barriers::is_for_all(thread.barrier);
+    };
+    const Thread* counted = std::find_if(threads, threads + size_, is_counted);
+    const Thread& stuck = counted == threads + size_ ? first : *counted;
+    Json found = finding("stuck-barrier", sites[stuck.site].frames);
+    found.add("pending", stuck.barrier->pending).add("expected", stuck.barrier->expected);
+    abort(cudaErrorLaunchFailure, found, stuck);
+    findings.put_last_first();
   }
 
   Json about(const Thread& absent, Json found) {
@@ -274,20 +377,27 @@ class Launch {
   void finish() {
     for (Thread* thread = threads; thread < threads + size_; ++thread) scheduler_.retire(*thread);
     findings.add_to_report();
-    report.add("launch", Json()
-                             .text("kernel", name_)
-                             .list("grid", xyz(configuration_.grid))
-                             .list("block", xyz(configuration_.block))
-                             .add("shared_bytes", shared_bytes)
-                             .add("busiest_thread", scheduler_.busiest)
-                             .add("scalar_flops", scalar_flops)
-                             .raw("sites", sites.str()));
+    report.add("launch",
+               Json()
+                   .text("kernel", name_)
+                   .text("symbol", kernel_.symbol)
+                   .list("grid", xyz(configuration.grid))
+                   .list("block", xyz(configuration.block))
+                   .add("shared_bytes", kernel_.static_shared_bytes() + configuration.dynamic_bytes)
+                   .add("dynamic_bytes", configuration.dynamic_bytes)
+                   .add("is_sized_by_query", kernel_.is_sized_by_query)
+                   .add("busiest_block", busiest_block_)
+                   .add("busiest_thread", scheduler_.busiest)
+                   .add("scalar_flops", scalar_flops)
+                   .raw("sites", sites.str()));
   }
 
   const char* const name_;
-  const Configuration configuration_;
+  const Kernel& kernel_;
   const uint32_t size_;
   Scheduler scheduler_;
+  Thread last_parked_;
+  int64_t busiest_block_ = 0;
   bool has_diverged_ = false, has_stored_undefined_ = false;
 };
 

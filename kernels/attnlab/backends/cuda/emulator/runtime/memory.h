@@ -14,12 +14,15 @@ namespace emulator {
 struct Stamp {
   uint64_t bits;
 
+  static constexpr uint64_t kAtomic = 1 << 10, kByWholeWarp = 1 << 11;
+
   static Stamp of(uint32_t tick, uint32_t site, bool is_atomic, uint32_t thread) {
-    return {uint64_t{tick} << 32 | site << 11 | is_atomic << 10 | thread};
+    return {uint64_t{tick} << 32 | site << 12 | is_atomic * kAtomic | thread};
   }
   uint32_t tick() const { return bits >> 32; }
-  uint32_t site() const { return uint32_t(bits) >> 11; }
-  bool is_atomic() const { return bits >> 10 & 1; }
+  uint32_t site() const { return uint32_t(bits) >> 12; }
+  bool is_atomic() const { return bits & kAtomic; }
+  bool is_by_whole_warp() const { return bits & kByWholeWarp; }
   uint32_t thread() const { return bits & 1023; }
   uint32_t warp() const { return thread() / kWarp; }
 };
@@ -43,10 +46,10 @@ struct Region {
   bool is_only_a_symbol = false;  // a variable whose device address the host has not asked for
   bool is_dynamic = false;        // the one region behind every extern __shared__
   bool writable = true, freed = false, owns_zone = false, leak_reported = false;
+  bool is_reported_busy = false;  // since the device last used it
   std::string allocated_at = "[]";
   uint32_t entered_at = 0;  // the tick of the last block that used it
   uint32_t horizon = 0;     // accesses before this tick cannot race with today's
-  int64_t busy_until_sync = -1;
 
   // Histories are kept for words until a smaller access comes, and from then on for those.
   int grain = 2;
@@ -116,7 +119,7 @@ struct Region {
 
 class Memory {
  public:
-  static constexpr size_t kDeviceBytes = size_t{1} << 30;
+  static constexpr size_t kDeviceBytes = size_t{1} << 30;  // of the card's, the part that is free
   size_t allocated_bytes = 0, peak_bytes = 0;
   std::map<Address, std::unique_ptr<Region>> regions;  // by the start of the zone
 

@@ -10,6 +10,12 @@
 
 namespace emulator {
 
+// What the threads that have arrived at a barrier pass on to those that wait for it.
+struct Arrivals {
+  std::shared_ptr<Clock> clock;
+  SharedClock last_joined;  // most of them know the same
+};
+
 class Ordering {
  public:
   uint32_t launch_tick = 0, block_tick = 0;
@@ -21,7 +27,8 @@ class Ordering {
   }
 
   void start_block() {
-    block_tick = barrier_tick_ = advance();
+    barrier();
+    block_tick = barrier_tick_;
     block_ticks_.push_back(block_tick);
     release_acquire_.start_block();
   }
@@ -29,7 +36,37 @@ class Ordering {
   uint32_t now() const { return tick_; }
   bool is_before_last_barrier(uint32_t tick) const { return tick < barrier_tick_; }
 
-  void barrier() { barrier_tick_ = advance(); }
+  // Of the whole block.
+  void barrier() {
+    barrier_tick_ = advance();
+    if (!std::exchange(has_clocks_, false)) return;
+    for (Knowledge& known : known_) known.clock = nullptr;
+  }
+
+  // Any other barrier is a release by each thread that arrives, and an acquire by each that waits.
+  void release(uint32_t thread, Arrivals& arrivals) {
+    if (!arrivals.clock) arrivals.clock = std::make_shared<Clock>();
+    Clock& clock = *arrivals.clock;
+    const Knowledge& known = known_[thread];
+    if (known.clock && known.clock != arrivals.last_joined) {
+      join(clock, *(arrivals.last_joined = known.clock));
+    }
+    uint32_t* warp = &clock[thread / kWarp * kWarp];
+    for (int lane = 0; lane < kWarp; ++lane) warp[lane] = std::max(warp[lane], known.synced[lane]);
+    clock[thread] = advance();
+  }
+
+  void acquire(uint32_t thread, const SharedClock& clock) {
+    known_[thread].clock = joined(known_[thread].clock, clock);
+    has_clocks_ = true;
+  }
+
+  // No lane goes on from an ldmatrix until all have executed it, so its reads are over for them
+  // all.
+  void complete_ldmatrix(int first_thread) {
+    advance();
+    for (int lane = 0; lane < kWarp; ++lane) known_[first_thread + lane].ldmatrix_tick = tick_;
+  }
 
   // Each lane learns of the others' accesses so far, and of all that they had learnt of.
   void sync_warp(int first_thread, uint32_t lanes) {
@@ -37,13 +74,17 @@ class Ordering {
     if (~lanes) {
       for_each_lane(lanes, [&](int lane) {
         for (int other = 0; other < kWarp; ++other) {
-          known[other] = std::max(known[other], synced_[first_thread + lane][other]);
+          known[other] = std::max(known[other], known_[first_thread + lane].synced[other]);
         }
       });
     }
     advance();
     for_each_lane(lanes, [&](int lane) { known[lane] = tick_; });
-    for_each_lane(lanes, [&](int lane) { synced_[first_thread + lane] = known; });
+    for_each_lane(lanes, [&](int lane) { known_[first_thread + lane].synced = known; });
+    if (!has_clocks_) return;
+    SharedClock all;
+    for_each_lane(lanes, [&](int lane) { all = joined(all, known_[first_thread + lane].clock); });
+    for_each_lane(lanes, [&](int lane) { known_[first_thread + lane].clock = all; });
   }
 
   void fence(bool across_blocks) { release_acquire_.fence(advance(), across_blocks); }
@@ -101,7 +142,17 @@ class Ordering {
   }
 
   HOT Past past(uint32_t thread) const {
-    return {thread, block_tick, barrier_tick_, synced_[thread].data()};
+    return {thread, block_tick, barrier_tick_, &known_[thread]};
+  }
+
+  SharedClock joined(const SharedClock& a, const SharedClock& b) {
+    if (!a || !b || a == b) return a ? a : b;
+    if (a != last_join_.a || b != last_join_.b) {
+      const auto both = std::make_shared<Clock>(*a);
+      join(*both, *b);
+      last_join_ = {a, b, both};
+    }
+    return last_join_.both;
   }
 
   bool same_warp(Stamp a, Stamp b) const { return a.warp() == b.warp() && a.tick() >= block_tick; }
@@ -109,7 +160,11 @@ class Ordering {
   uint32_t tick_ = 0, barrier_tick_ = 0;
   std::vector<uint32_t> block_ticks_;
   ReleaseAcquire release_acquire_;
-  std::array<uint32_t, kWarp> synced_[1024] = {};
+  Knowledge known_[kMaxThreads];
+  bool has_clocks_ = false;
+  struct {
+    SharedClock a, b, both;
+  } last_join_;
 };
 
 inline Ordering ordering;

@@ -1,4 +1,4 @@
-// The instructions that inline PTX may use: mma, ldmatrix, cp.async and cvta.
+// The instructions of PTX that have no counterpart in C++: mma, ldmatrix, cp.async and cvta.
 #include "accesses.h"
 
 using namespace emulator;
@@ -47,20 +47,6 @@ void read_source(Address from, size_t bytes, size_t source_bytes, Caller caller)
   access<Op::read>(reinterpret_cast<void*>(from), source_bytes, caller);
 }
 
-void land(const Copy& copy) {
-  Region& region = *copy.region;
-  memcpy(reinterpret_cast<void*>(copy.to.begin), copy.data, copy.to.size);
-  region.mark(copy.to, kWritten);
-  History* history = region.history(copy.to.begin);
-  for (size_t i = 0; i < copy.to.size >> region.grain; ++i) {
-    // Whatever touched these bytes in the meantime has been reported already.
-    ordering.access(history[i], region.horizon, Op::write, running->id, copy.site);
-  }
-  if (running->copies.mmas > copy.mmas_before) {
-    launch->sites[copy.site].overlapped_bytes += copy.to.size;
-  }
-}
-
 }  // namespace
 
 uint64_t attnlab_cuda_ptx_to_shared(const void* pointer) {
@@ -76,14 +62,21 @@ void* attnlab_cuda_ptx_from_shared(uint64_t address) {
   return reinterpret_cast<void*>(from_shared(address));
 }
 
-attnlab_cuda::Four<float> attnlab_cuda_ptx_mma(bool is_bfloat16, uint32_t a0, uint32_t a1,
+attnlab_cuda::Space attnlab_cuda_space_of(const void* pointer) {
+  const Address address = reinterpret_cast<Address>(pointer);
+  const Region* region = memory.at(address);
+  return region ? region->space : stacks.holds(address) ? Space::local : Space::unchecked;
+}
+
+void* attnlab_cuda_ptx_shared_operand(uint64_t address) {
+  return reinterpret_cast<void*>(shared_operand("this instruction", address, 1, Op::read));
+}
+
+attnlab_cuda::Four<float> attnlab_cuda_ptx_mma(attnlab_cuda::MmaForm form, uint32_t a0, uint32_t a1,
                                                uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1,
                                                float c0, float c1, float c2, float c3) {
   ++device_thread().copies.mmas;
-  const uint32_t a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
-  MatrixOperands mine = {{}, {}, {c0, c1, c2, c3}};
-  memcpy(mine.a, a, sizeof a), memcpy(mine.b, b, sizeof b);
-  mine.is_bfloat16 = is_bfloat16;
+  MatrixOperands mine = {form, {a0, a1, a2, a3}, {b0, b1}, {c0, c1, c2, c3}};
   join_the_warp(WarpOp::mma, mine, CALLER);
   return {mine.c[0], mine.c[1], mine.c[2], mine.c[3]};
 }
@@ -98,6 +91,11 @@ attnlab_cuda::Four<uint32_t> attnlab_cuda_ptx_ldmatrix(uint64_t address, int mat
     Region& region = *memory.at(row.begin);
     const uint32_t site = launch->sites.at(CALLER, Op::read, &region);
     launch->sites[site].is_ldmatrix = true;
+    for (History* history = region.history(row.begin); history < region.history(row.end());
+         ++history) {
+      for (Stamp& read : history->reads)
+        read.bits |= (read.site() == site && read.bits) * Stamp::kByWholeWarp;
+    }
     // Unlike a struct, a row has no padding, so every byte must have been written.
     if (region.find(row, kUnwritten)) note_unwritten(region, row, Op::read, site);
     memcpy(mine.row, reinterpret_cast<void*>(row.begin), row.size);
@@ -137,5 +135,6 @@ void attnlab_cuda_ptx_copy(uint64_t to, uint64_t from, uint32_t bytes, uint32_t 
 void attnlab_cuda_ptx_commit() { ++device_thread().copies.committed; }
 
 void attnlab_cuda_ptx_wait(int groups_allowed) {
-  device_thread().copies.wait(groups_allowed, land);
+  Thread& self = device_thread();
+  self.copies.wait(groups_allowed, self.id, launch->sites);
 }

@@ -6,21 +6,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "memory.h"
+#include "past.h"
 
 namespace emulator {
-
-// The accesses in its own block that a thread knows to have happened.
-struct Past {
-  uint32_t thread, block_tick, barrier_tick;
-  const uint32_t* synced;  // for each lane of its warp, the tick of their last __syncwarp
-
-  HOT bool holds(Stamp then) const {
-    if (then.tick() < barrier_tick) return then.tick() >= block_tick;
-    if (then.thread() == thread) return true;
-    return then.warp() == thread / kWarp && then.tick() < synced[then.thread() % kWarp];
-  }
-};
 
 class ReleaseAcquire {
  public:
@@ -47,7 +35,7 @@ class ReleaseAcquire {
         const Release& release = releases_.at(address)[n - 1];
         const bool same_block = release.past.block_tick == past.block_tick;
         Past theirs = release.past;
-        theirs.synced = release.synced.data();
+        theirs.known = &release.known;
         if (then.tick() < (same_block ? release.block_fence : release.grid_fence) &&
             theirs.holds(then)) {
           return true;
@@ -63,7 +51,7 @@ class ReleaseAcquire {
 
   struct Release {
     Past past;
-    std::array<uint32_t, kWarp> synced;
+    Knowledge known;
     uint32_t block_fence, grid_fence;
     std::vector<Acquired> inherited;
   };
@@ -90,9 +78,8 @@ class ReleaseAcquire {
     // A thread that spins on one address has nothing new to release each time round.
     const uint64_t state = uint64_t{block_fence_} << 32 | past.barrier_tick;
     if (!block_fence_ || std::exchange(released_[{address, past.thread}], state) == state) return;
-    Release release = {past, {}, block_fence_, grid_fence_, acquired_by(past, address)};
-    std::copy_n(past.synced, kWarp, release.synced.begin());
-    releases_[address].push_back(std::move(release));
+    releases_[address].push_back(
+        {past, *past.known, block_fence_, grid_fence_, acquired_by(past, address)});
   }
 
   std::unordered_map<Address, std::vector<Release>> releases_;

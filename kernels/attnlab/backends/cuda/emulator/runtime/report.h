@@ -22,6 +22,7 @@ using tracer::Range;
 using tracer::reserve;
 
 constexpr int kWarp = 32;
+constexpr unsigned kMaxThreads = 1024;  // in a block
 
 // NaNs that stand for undefined values. Arithmetic keeps a NaN's bits, so a store shows them.
 constexpr uint32_t kUnsetVariable = 0x7FC1BAD1, kAbsentLane = 0x7FD2BAD2;

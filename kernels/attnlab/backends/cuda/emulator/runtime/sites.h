@@ -27,7 +27,7 @@ struct Site {
   Address call;  // of the function that it is in
   bool is_compare_and_swap = false, is_ldmatrix = false;
   int64_t requests = 0, lanes = 0, bytes = 0, used_bytes = 0, sectors = 0, conflicts = 0;
-  int64_t async_bytes = 0, overlapped_bytes = 0;
+  int64_t async_bytes = 0, overlapped_bytes = 0, tensor_flops = 0;
   std::string first_product;  // of an mma, as JSON
 
   // The costliest request, for drawing: each lane's offset in the region, or -1.
@@ -48,6 +48,7 @@ struct Site {
         .add("is_ldmatrix", is_ldmatrix)
         .add("async_bytes", async_bytes)
         .add("overlapped_bytes", overlapped_bytes)
+        .add("tensor_flops", tensor_flops)
         .raw("product", first_product.empty() ? "null" : first_product)
         .add("cost", worst_cost)
         .add("width", worst_width)

@@ -11,6 +11,12 @@ using attnlab_cuda::WarpOp;
 
 enum class State { ready, at_barrier, at_warp_op, exited };
 
+enum class BarrierWait {
+  aligned,  // every thread must be at this very instruction, as for __syncthreads
+  anywhere,
+  polling,  // it gives up if no other thread can run
+};
+
 // An index outside its view's axis. Taking its address is legal; touching it next is the error.
 struct BadIndex {
   Address address = 0, view_data = 0;
@@ -35,7 +41,11 @@ struct Thread {
   int operand, width;
   uint64_t value, result;
   MatrixOperands* operands;
+  Barrier* barrier;
+  uint64_t phase;  // of that barrier, which has to be over
+  BarrierWait how;
 
+  bool ignores_result, only_stores;  // of the atomic that it is about to do
   BadIndex bad_index;
   Copies copies;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #include "abi.h"
 
@@ -16,13 +17,48 @@ static const int warpSize = 32;
 
 namespace attnlab_cuda {
 
-constexpr unsigned launch_bounds(unsigned max_threads = 1024, unsigned = 0) { return max_threads; }
+EMULATED unsigned thread_id() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+EMULATED unsigned lane_id() { return thread_id() % 32; }
+
+// Before a printf, so that a warp's lanes print together, as they do on a GPU.
+EMULATED void converge() {
+  if (attnlab_cuda_on_device()) attnlab_cuda_warp(WarpOp::active, ~0u, 0);
+}
+
+constexpr unsigned launch_bounds(unsigned max_threads = 1024, unsigned = 0, unsigned = 0) {
+  return max_threads;
+}
+
+// Launches a kernel of this type, given a pointer to each argument.
+template <class Signature>
+struct ByAddress {
+  static constexpr decltype(KernelFacts::call) call = nullptr;
+};
+template <class... Parameter>
+struct ByAddress<void(Parameter...)> {
+  template <size_t... n>
+  static void unpack(const void* kernel, [[maybe_unused]] void** arguments,
+                     std::index_sequence<n...>) {
+    ((void (*)(Parameter...))kernel)(
+        *static_cast<std::remove_reference_t<Parameter>*>(arguments[n])...);
+  }
+  static void call(const void* kernel, void** arguments) {
+    unpack(kernel, arguments, std::index_sequence_for<Parameter...>());
+  }
+};
+
+// emulator/kernel_table.py finds this, and `shared` below, by name in the assembly.
+template <unsigned max_threads, class Signature = void>
+inline constexpr KernelFacts facts = {max_threads < 1024 ? max_threads : 1024,
+                                      ByAddress<Signature>::call};
 
 // As under nvcc, calling a kernel on the host converts its arguments once and launches it.
 template <class Closure>
-EMULATED void run(const void* kernel, const char* name, unsigned max_threads, Closure closure) {
+EMULATED void run(const void* kernel, const char* name, const KernelFacts* facts, Closure closure) {
   const Body body = {kernel,         name,
-                     max_threads,    &closure,
+                     facts,          &closure,
                      sizeof closure, [](void* copy) { (*static_cast<Closure*>(copy))(); }};
   attnlab_cuda_run(&body);
 }
@@ -47,6 +83,7 @@ EMULATED std::remove_extent_t<Array>* dynamic_shared(const char* name) {
 struct Variable {
   template <class T>
   Variable(T& variable, const char* name, Space space) {
+    if (space == Space::host_constant && !std::is_arithmetic_v<T>) return;
     attnlab_cuda_variable(__builtin_addressof(variable), sizeof variable, name, space);
   }
 };

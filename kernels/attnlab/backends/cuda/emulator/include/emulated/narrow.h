@@ -6,9 +6,14 @@
 #include "warps.h"
 
 #define EMULATED_NARROW_TYPES(T, T2, exponent_bits, widen)                          \
+  struct T##_raw {                                                                  \
+    unsigned short x;                                                               \
+  };                                                                                \
   struct T {                                                                        \
     uint16_t __x;                                                                   \
     T() = default;                                                                  \
+    constexpr T(T##_raw raw) : __x(raw.x) {}                                        \
+    EMULATED operator T##_raw() const { return {__x}; }                             \
     template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>> \
     EMULATED T(Number x) : __x(attnlab_cuda_narrow(x, exponent_bits)) {}            \
     EMULATED operator float() const { return widen(__x); }                          \
@@ -41,8 +46,9 @@
   EMULATED T& operator op## = (T & a, T b) { return a = a op b; } \
   EMULATED T2& operator op## = (T2 & a, T2 b) { return a = a op b; }
 
-#define EMULATED_NARROW_COMPARISON(T, op, name)                 \
-  EMULATED bool name(T a, T b) { return float(a) op float(b); } \
+#define EMULATED_NARROW_COMPARISON(T, T2, op, name)                                                \
+  EMULATED T2 name##2(T2 a, T2 b) { return {float(a.x) op float(b.x), float(a.y) op float(b.y)}; } \
+  EMULATED bool name(T a, T b) { return float(a) op float(b); }                                    \
   EMULATED bool operator op(T a, T b) { return name(a, b); }
 
 #define EMULATED_NARROW_ARITHMETIC(T, T2)                                                          \
@@ -66,13 +72,23 @@
   EMULATED_NARROW_UNARY(T, T2, hrcp, h2rcp, 1 / x)                                                 \
   EMULATED_NARROW_UNARY(T, T2, hfloor, h2floor, floor(x))                                          \
   EMULATED_NARROW_UNARY(T, T2, hceil, h2ceil, ceil(x))                                             \
-  EMULATED_NARROW_COMPARISON(T, ==, __heq)                                                         \
-  EMULATED_NARROW_COMPARISON(T, <, __hlt)                                                          \
-  EMULATED_NARROW_COMPARISON(T, <=, __hle)                                                         \
-  EMULATED_NARROW_COMPARISON(T, >, __hgt)                                                          \
-  EMULATED_NARROW_COMPARISON(T, >=, __hge)                                                         \
+  EMULATED_NARROW_UNARY(T, T2, htrunc, h2trunc, trunc(x))                                          \
+  EMULATED_NARROW_UNARY(T, T2, hrint, h2rint, nearbyint(x))                                        \
+  EMULATED_NARROW_UNARY(T, T2, hlog10, h2log10, log10(x))                                          \
+  EMULATED_NARROW_UNARY(T, T2, hexp10, h2exp10, pow(10, x))                                        \
+  EMULATED_NARROW_BINARY(T, T2, __hadd_rn, __hadd2_rn, x + y)                                      \
+  EMULATED_NARROW_BINARY(T, T2, __hsub_rn, __hsub2_rn, x - y)                                      \
+  EMULATED_NARROW_BINARY(T, T2, __hmul_rn, __hmul2_rn, x* y)                                       \
+  EMULATED_NARROW_COMPARISON(T, T2, ==, __heq)                                                     \
+  EMULATED_NARROW_COMPARISON(T, T2, <, __hlt)                                                      \
+  EMULATED_NARROW_COMPARISON(T, T2, <=, __hle)                                                     \
+  EMULATED_NARROW_COMPARISON(T, T2, >, __hgt)                                                      \
+  EMULATED_NARROW_COMPARISON(T, T2, >=, __hge)                                                     \
   EMULATED bool __hne(T a, T b) { return a < b || a > b; }                                         \
   EMULATED bool operator!=(T a, T b) { return !(a == b); }                                         \
+  EMULATED bool operator==(T2 a, T2 b) { return a.x == b.x && a.y == b.y; }                        \
+  EMULATED bool operator!=(T2 a, T2 b) { return !(a == b); }                                       \
+  EMULATED T operator+(T a) { return a; }                                                          \
   EMULATED T operator-(T a) { return __hneg(a); }                                                  \
   EMULATED T2 operator-(T2 a) { return __hneg2(a); }                                               \
   EMULATED bool __hisnan(T a) { return isnan(float(a)); }                                          \
@@ -90,6 +106,14 @@
   EMULATED T __float2##name##_rn(float x) { return x; }                 \
   EMULATED T __double2##name(double x) { return x; }                    \
   EMULATED T __int2##name##_rn(int x) { return x; }                     \
+  EMULATED T __uint2##name##_rn(unsigned x) { return x; }               \
+  EMULATED T __short2##name##_rn(short x) { return x; }                 \
+  EMULATED T __ushort2##name##_rn(unsigned short x) { return x; }       \
+  EMULATED T __ll2##name##_rn(long long x) { return x; }                \
+  EMULATED T2 __low2##pair(T2 v) { return {v.x, v.x}; }                 \
+  EMULATED T2 __high2##pair(T2 v) { return {v.y, v.y}; }                \
+  EMULATED T2 __lows2##pair(T2 a, T2 b) { return {a.x, b.x}; }          \
+  EMULATED T2 __highs2##pair(T2 a, T2 b) { return {a.y, b.y}; }         \
   EMULATED float __##name##2float(T x) { return x; }                    \
   EMULATED int __##name##2int_rn(T x) { return __float2int_rn(x); }     \
   EMULATED int __##name##2int_rz(T x) { return __float2int_rz(x); }     \

@@ -8,6 +8,13 @@ EMULATED int __syncthreads_count(int vote) { return attnlab_cuda_barrier(vote); 
 EMULATED int __syncthreads_or(int vote) { return attnlab_cuda_barrier(vote) != 0; }
 EMULATED int __syncthreads_and(int vote) { return attnlab_cuda_barrier(!vote) == 0; }
 
+EMULATED void __barrier_sync(unsigned number) {
+  attnlab_cuda_named_barrier(number, 0, true, false);
+}
+EMULATED void __barrier_sync_count(unsigned number, unsigned count) {
+  attnlab_cuda_named_barrier(number, count, true, false);
+}
+
 EMULATED void __threadfence_block() { attnlab_cuda_fence(false); }
 EMULATED void __threadfence() { attnlab_cuda_fence(true); }
 EMULATED void __threadfence_system() { attnlab_cuda_fence(true); }
@@ -22,6 +29,9 @@ EMULATED unsigned __ballot_sync(unsigned mask, int vote) {
 }
 EMULATED int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 EMULATED int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+EMULATED int __uni_sync(unsigned mask, int vote) {
+  return __any_sync(mask, vote) != __any_sync(mask, !vote);
+}
 
 #define EMULATED_SHUFFLE(name, op, T)                                            \
   EMULATED T name(unsigned mask, T value, int lane, int width = 32) {            \

@@ -1,0 +1,139 @@
+"""What nvcc makes of a cell for the emulated card: registers, spills and memory."""
+
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from attnlab.backends.cuda.emulator.profile import Launch
+from attnlab.backends.cuda.nvcc import Nvcc, cell_flags, find_nvcc
+from attnlab.backends.cuda.occupancy import ARCHITECTURE, Occupancy, occupancy
+from attnlab.building.cache import cached_build
+from attnlab.building.compiler import run_tool
+from attnlab.building.source import Source
+from attnlab.building.toolchain import find_toolchain
+from attnlab.errors import CompileError, Unavailable
+from attnlab.units import format_bytes
+
+RELEASE = (13, 0)  # another allots other registers, and marks must not depend on the machine
+INSTALL = f"{sys.executable} -m pip install 'cuda-toolkit[nvcc,cudart,cccl]==13.0.*'"
+
+_KNOWN_GOOD = Source("known", "__global__ void k() {}\nvoid known() { k<<<1, 1>>>(); }")
+_ENTRY = re.compile(
+    r"Compiling entry function '(?P<symbol>[^']+)'.*?Function properties for (?P=symbol)\s+"
+    r"(?P<local>\d+) bytes stack frame, (?P<stores>\d+) bytes spill stores, (?P<loads>\d+) bytes"
+    r".*?Used (?P<registers>\d+) registers(?P<rest>[^\n]*)",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Of one kernel, at one launch. Registers, spills and local memory are a thread's."""
+
+    kernel: str
+    threads: int
+    registers: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    local_bytes: int  # spilled registers, and arrays that are indexed by a variable
+    shared_bytes: int  # static and dynamic
+
+    @property
+    def occupancy(self) -> Occupancy:
+        return occupancy(self.registers, self.threads, self.shared_bytes)
+
+    def __repr__(self) -> str:
+        fit = self.occupancy
+        return (
+            f"{self.kernel}, {self.threads:,} threads: {self.registers} registers, "
+            f"{self.spill_store_bytes:,} B spilled, {self.local_bytes:,} B local, "
+            f"{format_bytes(self.shared_bytes)} shared; occupancy {fit.share:.0%}, limited by "
+            f"{fit.limit}"
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        fit = self.occupancy
+        return vars(self) | {
+            "blocks_per_sm": fit.blocks,
+            "occupancy": fit.share,
+            "limited_by": fit.limit,
+        }
+
+
+def _ptxas_log(source: Source, nvcc: Nvcc) -> str:
+    toolchain = find_toolchain()
+    flags = [*cell_flags([ARCHITECTURE]), "--expt-relaxed-constexpr", "-cubin", "-Xptxas=-v"]
+
+    def build(folder: Path) -> None:
+        (folder / "main.cu").write_text(source.write_cells(folder))
+        log = run_tool(
+            toolchain, [nvcc.path, *flags, "main.cu", "-o", "main.cubin"], folder, reads=[nvcc.home]
+        )
+        (folder / "main.cubin").unlink()
+        (folder / "ptxas.txt").write_text(log, "utf-8")
+
+    inputs = (source, flags, nvcc.version)
+    return (cached_build(toolchain, inputs, build) / "ptxas.txt").read_text("utf-8")
+
+
+def _marking_nvcc() -> Nvcc | Unavailable:
+    if sys.platform != "linux":
+        return Unavailable("NVIDIA makes nvcc for Linux and WSL, and not for macOS")
+    return find_nvcc(RELEASE) or Unavailable("nvcc 13.0 is not installed", f"Run: {INSTALL}")
+
+
+def unavailable_reason() -> Unavailable | None:
+    """Why this machine cannot say what nvcc makes of a cell, if it cannot."""
+    if isinstance(nvcc := _marking_nvcc(), Unavailable):
+        return nvcc
+    try:
+        _ptxas_log(_KNOWN_GOOD, nvcc)
+    except CompileError as error:
+        first = str(error).partition("\n")[0].rstrip(".")
+        return Unavailable(
+            f"nvcc does not work with {find_toolchain().compiler} ({first})",
+            "Set CXX to a g++ from 11 to 15",
+        )
+    return None
+
+
+def _identity(symbol: str) -> str:
+    """The mangled name, less what differs between compilers: how they mark what is file-local."""
+    while found := re.search(r"(\d+)(?=_GLOBAL__N_|_INTERNAL_)", symbol):
+        symbol = symbol[: found.start()] + symbol[found.end() + int(found[1]) :]
+    return re.sub(r"^_ZN?L?", "", symbol)
+
+
+def _at(launch: Launch, entries: list[re.Match[str]]) -> Resources | None:
+    """If no name matches whole, the instance of that kernel that needs least stands for it."""
+    same = [e for e in entries if _identity(e["symbol"]) == _identity(launch.symbol)]
+    same = same or [e for e in entries if f"{len(launch.kernel)}{launch.kernel}" in e["symbol"]]
+    if not (
+        entry := min(same, key=lambda e: (int(e["stores"]), int(e["registers"])), default=None)
+    ):
+        return None
+    static = re.search(r"(\d+) bytes smem", entry["rest"])
+    registers, stores, loads, local = map(int, entry.group("registers", "stores", "loads", "local"))
+    shared_bytes = launch.dynamic_shared_bytes + (int(static[1]) if static else 0)
+    found = Resources(
+        launch.kernel, launch.threads_per_block, registers, stores, loads, local, shared_bytes
+    )
+    while launch.is_sized_by_query and not found.occupancy.blocks and found.threads > 32:
+        found = replace(found, threads=(found.threads - 1) // 32 * 32)
+    return found
+
+
+def resources(source: Source, launches: Iterable[Launch]) -> list[Resources] | Unavailable:
+    """For each different launch. Raises CompileError if nvcc rejects the cell."""
+    if isinstance(nvcc := _marking_nvcc(), Unavailable):
+        return nvcc
+    try:
+        entries = list(_ENTRY.finditer(_ptxas_log(source, nvcc)))
+    except CompileError:
+        if why := unavailable_reason():
+            return why
+        raise
+    return list(dict.fromkeys(filter(None, (_at(launch, entries) for launch in launches))))

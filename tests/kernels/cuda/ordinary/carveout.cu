@@ -1,0 +1,14 @@
+// prints: 9
+#include <cstdio>
+__global__ void count(int* d) { atomicAdd(d, 1); }
+int main() {
+  int h[64] = {}, *d;
+  cudaMalloc(&d, sizeof h);
+  cudaMemset(d, 0, sizeof h);
+  cudaFuncSetAttribute(count, cudaFuncAttributePreferredSharedMemoryCarveout,
+                       cudaSharedmemCarveoutMaxShared);
+  count<<<1, 9>>>(d);
+  cudaMemcpy(h, d, sizeof h, cudaMemcpyDeviceToHost);
+  cudaFree(d);
+  printf("%d\n", h[0]);
+}
