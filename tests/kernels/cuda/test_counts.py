@@ -10,6 +10,7 @@ import pytest
 from attnlab import CudaKernel, plots
 from attnlab.gpu.cards import Card
 from attnlab.gpu.points import CudaPoint
+from attnlab.running.shared_memory import poisoned
 
 CODE = Path(__file__).with_name("patterns.cu").read_text()
 NUMBERS = {name: int(n) for n, name in re.findall(r"which == (\d+)\) (\S+?)<<<", CODE)}
@@ -135,3 +136,31 @@ def test_a_roofline_calls_a_point_measured_only_on_the_card_that_timed_it():
     with pytest.raises(ValueError, match="T4, A100, H100"):
         plots.gpu_roofline([counted], "A1000")
     plt.close("all")
+
+
+BY_VALUE = """
+struct Pair { float a, b; };
+__device__ float widen(half x) { return __half2float(x); }
+__device__ Pair operator*(Pair p, float by) { return {p.a * by, p.b * by}; }
+template <class T> __device__ T same(T x) { return x; }
+__device__ float4 ones() { return {1, 1, 1, 1}; }
+__device__ Pair halved(Pair p, int times) { return times ? halved(p * 0.5f, times - 1) : p; }
+__global__ void k(const half* narrow, const Pair* from, Pair* to, float4* quads) {
+  const auto first = [](Pair p) { return p.a; };
+  to[0] = from[0] * widen(narrow[0]);
+  to[1] = same(from[1]);
+  quads[0] = ones();
+  const Pair own = halved({first(from[2]), quads[0].w}, 1);
+  to[2] = own;
+}
+void by_value(const half* narrow, const float* from, float* to, float* quads) {
+  k<<<1, 1>>>(narrow, (const Pair*)from, (Pair*)to, (float4*)quads);
+}"""
+
+
+def test_a_struct_that_a_call_takes_from_memory_or_returns_to_it_is_counted():
+    to, quads = poisoned((6,)), poisoned((4,))
+    source = np.arange(6, dtype=np.float32)
+    profile = CudaKernel("by_value", BY_VALUE).count(np.full(1, 2, np.float16), source, to, quads)
+    assert (profile.findings, to.tolist()) == ((), [0, 2, 2, 3, 2, 0.5])
+    assert profile.global_bytes == 2 + 24 + 24 + 16 + 4

@@ -173,7 +173,12 @@ PROJECT = {
         void unused() {
           if (cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) std::thread([] {}).join();
         }""",
-    "a/k.cu": """static __global__ void k(int* p) { *p = 1; }
+    "a/k.cu": """
+        #define M 16
+        #define size 1
+        #include <cooperative_groups.h>
+        #include <mma.h>
+        static __global__ void k(int* p) { *p = size; }
         void first(int* p) { k<<<1, 1>>>(p); }""",
     "b/k.cu": """
         static __global__ void k(int* p) { p[N] = 2; }

@@ -89,7 +89,8 @@ int main() {
   int host[kBlocks * kThreads], failures, rounds = 2;
   for (int i = 0; i < kBlocks * kThreads; ++i) host[i] = i;
   Buffer<int> values(host, kBlocks * kThreads);
-  within_a_block<<<1, dim3(16, 16)>>>(values);
+  const cudaLaunchConfig_t one_block = {1, dim3(16, 16)};
+  CHECK(cudaLaunchKernelEx(&one_block, within_a_block, values.get()));
   int* pointer = values;
   void* arguments[] = {&pointer, &rounds};
   CHECK(cudaLaunchCooperativeKernel((void*)rotate, kBlocks, kThreads, arguments));

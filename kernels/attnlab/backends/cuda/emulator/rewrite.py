@@ -1,9 +1,9 @@
 """Turns CUDA's own syntax into C++ over include/emulated/language.h, keeping every line number."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from attnlab.backends.cuda.emulator import contraction
+from attnlab.backends.cuda.emulator import contraction, inlining
 from attnlab.backends.cuda.emulator.inline_asm import ASM_WORDS, read_asm
 from attnlab.backends.cuda.emulator.outline import ATTRIBUTES, SPACES, Function, Outline
 from attnlab.backends.cuda.emulator.ptx.statement import translated
@@ -18,7 +18,12 @@ _ONLY_FOR_NVCC = re.compile(r"\s*#\s*pragma\s+(unroll|nounroll|nv_\w+)")
 
 
 def rewritten(
-    outline: Outline, on_host: Outline | None = None, *, preamble: str = "", fuses: bool = False
+    outline: Outline,
+    on_host: Outline | None = None,
+    *,
+    preamble: str = "",
+    fuses: bool = False,
+    inlined: Iterable[int] = (),
 ) -> str:
     """`on_host` is the same source without __CUDA_ARCH__, if it has any use for that."""
     tokens = outline.tokens
@@ -26,6 +31,7 @@ def rewritten(
     for function in outline.functions if fuses else []:
         stars = contraction.fusable_stars(tokens, function.body) if function.on_device else []
         edits += [_replace(tokens.all[at], contraction.MARK) for at in stars]
+    edits += [_after(tokens.all[at], inlining.ATTRIBUTE) for at in inlined]
     if on_host:
         edits += _host_bodies(outline, on_host)
     return _applied(outline.tokens.text, edits)

@@ -82,8 +82,9 @@ void attnlab_cuda_register_kernels(const void* const* word) {
   }
 }
 
-void attnlab_cuda_configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
-  configurations.push_back({grid, block, shared_bytes, stream});
+void attnlab_cuda_configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream,
+                            bool is_cooperative) {
+  configurations.push_back({grid, block, shared_bytes, stream, is_cooperative});
 }
 
 const void* attnlab_cuda_this_kernel() {

@@ -71,7 +71,7 @@ constexpr size_t kKernelAlignment = 4096;
 #pragma GCC visibility push(default)
 extern "C" {
 void attnlab_cuda_configure(dim3 grid, dim3 block, size_t shared_bytes = 0,
-                            struct CUstream_st* stream = nullptr);
+                            struct CUstream_st* stream = nullptr, bool is_cooperative = false);
 void attnlab_cuda_register_kernels(const void* const* table);
 const void* attnlab_cuda_this_kernel();
 void attnlab_cuda_run(const attnlab_cuda::Body* body);

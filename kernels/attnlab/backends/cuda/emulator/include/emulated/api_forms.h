@@ -1,6 +1,7 @@
 // The runtime's calls that are other forms of those in api.h, and those that only give hints.
 #pragma once
 
+#include "abi.h"
 #include "api.h"
 
 // For a typed pointer or a variable.
@@ -92,6 +93,41 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, T* kernel
                                                           size_t dynamic_bytes) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, (const void*)kernel, block_size,
                                                        dynamic_bytes);
+}
+
+enum cudaLaunchAttributeID {
+  cudaLaunchAttributeIgnore,
+  cudaLaunchAttributeCooperative = 2,
+  cudaLaunchAttributePriority = 8
+};
+
+struct cudaLaunchAttribute {
+  cudaLaunchAttributeID id;
+  union {
+    int cooperative, priority;
+  } val;
+};
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
+template <class... Parameter, class... Argument>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameter...),
+                               Argument&&... arguments) {
+  bool is_cooperative = false;
+  for (unsigned n = 0; n < config->numAttrs; ++n) {
+    is_cooperative |=
+        config->attrs[n].id == cudaLaunchAttributeCooperative && config->attrs[n].val.cooperative;
+  }
+  attnlab_cuda_configure(config->gridDim, config->blockDim, config->dynamicSmemBytes,
+                         config->stream, is_cooperative);
+  kernel(static_cast<Argument&&>(arguments)...);
+  return cudaPeekAtLastError();
 }
 
 enum : unsigned { cudaOccupancyDefault, cudaOccupancyDisableCachingOverride };
