@@ -59,7 +59,7 @@ def program(tmp_path, text):
         ("__global__ void k() { k<<<1, 1>>>(); }", "Dynamic parallelism"),
         ("__global__ void k() { static int n; ++n; }", "static variable"),
         ("template <class T> __device__ T zero;", "variable template"),
-        ("__global__ void k(float* p) { *p = erfinvf(*p); }", "erfinvf"),
+        ("__global__ void k(float* p) { *p = erfcxf(*p); }", "erfcxf"),
         ("cudaTextureObject_t texture;", "cudaTextureObject_t"),
         ("void f() { cudaGraphLaunch(0, 0); }", "cudaGraphLaunch"),
         ("#include <pthread.h>\nint s = pthread_create(0, 0, 0, 0);", "pthread_create"),

@@ -67,7 +67,7 @@ LIBRARIES = [
         namespaces=("torch", "at", "c10"),
     ),
     # Their names are unknown to the compiler, which is how they come to be refused.
-    Library("CUDA", r"cuda/[\w./]+|cuda_\w+\.h|cuComplex\.h|nvtx3/.+", ""),
+    Library("CUDA", r"cuda/[\w./]+|cuda_\w+\.h|nvtx3/.+", ""),
 ]
 
 _NOT_TYPES = (

@@ -45,7 +45,7 @@
 
 #include <new>
 
-#include "emulated/api_forms.h"
+#include "emulated/api_hints.h"
 
 // A .cpp file has only the host's side, and may define min, max or rsqrtf for itself.
 #ifdef __CUDACC__

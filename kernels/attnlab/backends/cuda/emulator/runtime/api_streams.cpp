@@ -56,6 +56,12 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return *priority = streams.find(stream)->priority, cudaSuccess;
 }
 
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  if (const cudaError_t error = device.check_stream("cudaStreamGetFlags", stream)) return error;
+  return *flags = streams.find(stream)->is_blocking ? cudaStreamDefault : cudaStreamNonBlocking,
+         cudaSuccess;
+}
+
 // A query that says that the work is over is as good as a wait.
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait_for(stream, "cudaStreamQuery"); }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return wait_for(event, "cudaEventQuery"); }

@@ -1,5 +1,4 @@
-// CUDA's language: variables, warp operations, atomics and 16-bit floats.
-#include <cmath>
+// CUDA's language: variables, warp operations and atomics.
 #include <utility>
 
 #include "accesses.h"
@@ -128,32 +127,4 @@ void attnlab_cuda_assert_fail(const char* condition, const char* file, unsigned 
 
 void attnlab_cuda_not_implemented() {
   launch->fault(cudaErrorLaunchFailure, finding("not-implemented"));
-}
-
-// Rounds to the nearest 16-bit float with this many exponent bits, ties to even.
-uint16_t attnlab_cuda_narrow(double value, int exponent_bits) {
-  if (std::isnan(value)) return 0x7fff;
-  const int fraction_bits = 15 - exponent_bits, bias = (1 << (exponent_bits - 1)) - 1;
-  const int infinity = ((1 << exponent_bits) - 1) << fraction_bits;
-  const int sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isinf(value)) return sign | infinity;
-  const int exponent = std::max(std::ilogb(value), 1 - bias);
-  const int steps = std::rint(std::ldexp(std::fabs(value), fraction_bits - exponent));
-  // The leading 1 of `steps` carries into the exponent, as does a fraction that rounds up.
-  return sign | std::min(((exponent + bias - 1) << fraction_bits) + steps, infinity);
-}
-
-float attnlab_cuda_widen_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float size = fraction ? NAN : INFINITY;
-  if (exponent < 31)
-    size = (exponent ? (fraction + 1024.0f) * (1 << (exponent - 1)) : fraction) * 0x1p-24f;
-  return bits >> 15 ? -size : size;
-}
-
-float attnlab_cuda_widen_bfloat16(uint16_t bits) {
-  const uint32_t wide = uint32_t{bits} << 16;
-  float value;
-  memcpy(&value, &wide, sizeof value);
-  return value;
 }

@@ -120,7 +120,11 @@ void attnlab_cuda_ptx_copy(uint64_t to, uint64_t from, uint32_t bytes, uint32_t 
                            uint32_t least_bytes);
 void attnlab_cuda_ptx_commit();
 void attnlab_cuda_ptx_wait(int groups_allowed);
-uint16_t attnlab_cuda_narrow(double value, int exponent_bits);
+// a b + c, a b, a / b or the root of a, rounded to so many bytes as "rz", "rd" or "ru" says.
+double attnlab_cuda_directed(const char* mode, char operation, double a, double b, double c,
+                             int bytes);
+double attnlab_cuda_erfcinv(double y);
+uint16_t attnlab_cuda_narrow(double value, int exponent_bits, const char* mode = "rn");
 float attnlab_cuda_widen_half(uint16_t bits);
 float attnlab_cuda_widen_bfloat16(uint16_t bits);
 }

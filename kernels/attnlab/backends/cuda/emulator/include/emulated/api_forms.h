@@ -1,4 +1,4 @@
-// The runtime's calls that are other forms of those in api.h, and those that only give hints.
+// The runtime's calls that are other forms of those in api.h.
 #pragma once
 
 #include "abi.h"
@@ -214,81 +214,74 @@ inline cudaError_t cudaDeviceDisablePeerAccess(int) { return cudaErrorInvalidDev
 inline cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaThreadExit() { return cudaDeviceReset(); }
 
-// Hints, which change no result.
+inline cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream = nullptr,
+                                            unsigned = 0) {
+  return cudaEventRecord(event, stream);
+}
+inline cudaError_t cudaMemcpyPeer(void* to, int, const void* from, int, size_t bytes) {
+  return cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToDevice);
+}
 
-enum cudaFuncCache {
-  cudaFuncCachePreferNone,
-  cudaFuncCachePreferShared,
-  cudaFuncCachePreferL1,
-  cudaFuncCachePreferEqual
-};
-enum cudaSharedMemConfig {
-  cudaSharedMemBankSizeDefault,
-  cudaSharedMemBankSizeFourByte,
-  cudaSharedMemBankSizeEightByte
-};
-enum cudaMemoryAdvise {
-  cudaMemAdviseSetReadMostly = 1,
-  cudaMemAdviseUnsetReadMostly,
-  cudaMemAdviseSetPreferredLocation,
-  cudaMemAdviseUnsetPreferredLocation,
-  cudaMemAdviseSetAccessedBy,
-  cudaMemAdviseUnsetAccessedBy
-};
-enum cudaMemLocationType {
-  cudaMemLocationTypeInvalid,
-  cudaMemLocationTypeDevice,
-  cudaMemLocationTypeHost,
-  cudaMemLocationTypeHostNuma
-};
-enum : unsigned {
-  cudaDeviceScheduleAuto,
-  cudaDeviceScheduleSpin,
-  cudaDeviceScheduleYield,
-  cudaDeviceScheduleBlockingSync = 4,
-  cudaDeviceBlockingSync = 4,
-  cudaDeviceMapHost = 8,
-  cudaDeviceLmemResizeToMax = 16
-};
-enum : int { cudaCpuDeviceId = -1, cudaInvalidDeviceId = -2 };
+// Memory in three dimensions, a slice at a time. Widths and x are in bytes.
 
-struct cudaMemLocation {
-  cudaMemLocationType type;
-  int id;
+struct cudaExtent {
+  size_t width, height, depth;
+};
+struct cudaPos {
+  size_t x, y, z;
+};
+struct cudaPitchedPtr {
+  void* ptr;
+  size_t pitch, xsize, ysize;
+
+  char* __at(cudaPos place, size_t slice) const {
+    return (char*)ptr + ((place.z + slice) * ysize + place.y) * pitch + place.x;
+  }
+};
+struct cudaMemcpy3DParms {
+  struct cudaArray* srcArray;
+  cudaPos srcPos;
+  cudaPitchedPtr srcPtr;
+  struct cudaArray* dstArray;
+  cudaPos dstPos;
+  cudaPitchedPtr dstPtr;
+  cudaExtent extent;
+  cudaMemcpyKind kind;
 };
 
-template <class T>
-cudaError_t cudaFuncSetCacheConfig(T*, cudaFuncCache) {
-  return cudaSuccess;
+inline cudaExtent make_cudaExtent(size_t width, size_t height, size_t depth) {
+  return {width, height, depth};
 }
-template <class T>
-cudaError_t cudaFuncSetSharedMemConfig(T*, cudaSharedMemConfig) {
-  return cudaSuccess;
+inline cudaPos make_cudaPos(size_t x, size_t y, size_t z) { return {x, y, z}; }
+inline cudaPitchedPtr make_cudaPitchedPtr(void* pointer, size_t pitch, size_t width,
+                                          size_t height) {
+  return {pointer, pitch, width, height};
 }
-inline cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-inline cudaError_t cudaDeviceGetCacheConfig(cudaFuncCache* config) {
-  return *config = cudaFuncCachePreferNone, cudaSuccess;
+
+inline cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent extent) {
+  made->xsize = extent.width, made->ysize = extent.height;
+  return cudaMallocPitch(&made->ptr, &made->pitch, extent.width, extent.height * extent.depth);
 }
-inline cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) { return cudaSuccess; }
-inline cudaError_t cudaDeviceGetSharedMemConfig(cudaSharedMemConfig* config) {
-  return *config = cudaSharedMemBankSizeFourByte, cudaSuccess;
+inline cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int byte, cudaExtent extent,
+                                     cudaStream_t stream = nullptr) {
+  cudaError_t error = cudaSuccess;
+  for (size_t z = 0; z < extent.depth && !error; ++z)
+    error = cudaMemset2DAsync(to.__at({}, z), to.pitch, byte, extent.width, extent.height, stream);
+  return error;
 }
-inline cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
-inline cudaError_t cudaGetDeviceFlags(unsigned* flags) {
-  return *flags = cudaDeviceMapHost, cudaSuccess;
+inline cudaError_t cudaMemset3D(cudaPitchedPtr to, int byte, cudaExtent extent) {
+  return cudaMemset3DAsync(to, byte, extent);
 }
-inline cudaError_t cudaStreamAttachMemAsync(cudaStream_t, void*, size_t = 0, unsigned = 0) {
-  return cudaSuccess;
+inline cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* p, cudaStream_t stream = nullptr) {
+  cudaError_t error = cudaSuccess;
+  for (size_t z = 0; z < p->extent.depth && !error; ++z) {
+    error = cudaMemcpy2DAsync(p->dstPtr.__at(p->dstPos, z), p->dstPtr.pitch,
+                              p->srcPtr.__at(p->srcPos, z), p->srcPtr.pitch, p->extent.width,
+                              p->extent.height, p->kind, stream);
+  }
+  return error;
 }
-// CUDA 13 names the place by a cudaMemLocation, and earlier releases by a number.
-inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned,
-                                        cudaStream_t = nullptr) {
-  return cudaSuccess;
+inline cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) {
+  const cudaError_t error = cudaMemcpy3DAsync(p);
+  return error || p->kind == cudaMemcpyDeviceToDevice ? error : cudaStreamSynchronize(nullptr);
 }
-inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t = nullptr) {
-  return cudaSuccess;
-}
-inline cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, cudaMemLocation) {
-  return cudaSuccess;
-}
-inline cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, int) { return cudaSuccess; }

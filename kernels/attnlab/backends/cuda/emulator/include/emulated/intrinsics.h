@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "language.h"
+#include "integers.h"
 
 namespace attnlab_cuda {
 
@@ -20,6 +20,9 @@ EMULATED void sincosf(float x, float* sine, float* cosine) {
 }
 EMULATED float sinpif(float x) { return ::sin(M_PI * ::fmod(double(x), 2)); }
 EMULATED float cospif(float x) { return ::cos(M_PI * ::fmod(double(x), 2)); }
+
+EMULATED double sinpi(double x) { return ::sin(M_PI * ::fmod(x, 2)); }
+EMULATED double cospi(double x) { return ::cos(M_PI * ::fmod(x, 2)); }
 
 // A GPU clamps a value that the integer cannot hold.
 template <class T>
@@ -48,6 +51,8 @@ EMULATED T saturated(double whole) {
 #define rsqrtf(x) attnlab_cuda::rsqrtf(x)
 #define sinpif(x) attnlab_cuda::sinpif(x)
 #define cospif(x) attnlab_cuda::cospif(x)
+#define sinpi(x) attnlab_cuda::sinpi(x)
+#define cospi(x) attnlab_cuda::cospi(x)
 
 EMULATED float rcbrtf(float x) { return 1 / cbrtf(x); }
 EMULATED float norm3df(float x, float y, float z) { return hypotf(hypotf(x, y), z); }
@@ -56,6 +61,29 @@ EMULATED void sincospif(float x, float* sine, float* cosine) {
   *sine = sinpif(x), *cosine = cospif(x);
 }
 EMULATED float normcdff(float x) { return 0.5f * erfcf(-x * float(M_SQRT1_2)); }
+EMULATED double normcdf(double x) { return 0.5 * erfc(-x * M_SQRT1_2); }
+EMULATED double erfcinv(double y) { return attnlab_cuda_erfcinv(y); }
+EMULATED double erfinv(double y) { return fabs(y) < 1e-6 ? y / M_2_SQRTPI : erfcinv(1 - y); }
+EMULATED double normcdfinv(double p) { return -M_SQRT2 * erfcinv(2 * p); }
+EMULATED float erfcinvf(float y) { return erfcinv(y); }
+EMULATED float erfinvf(float y) { return erfinv(y); }
+EMULATED float normcdfinvf(float p) { return normcdfinv(p); }
+EMULATED double rcbrt(double x) { return 1 / cbrt(x); }
+EMULATED double rhypot(double x, double y) { return 1 / hypot(x, y); }
+EMULATED float rhypotf(float x, float y) { return 1 / hypotf(x, y); }
+EMULATED double norm3d(double x, double y, double z) { return hypot(hypot(x, y), z); }
+EMULATED double rnorm3d(double x, double y, double z) { return 1 / norm3d(x, y, z); }
+EMULATED float norm4df(float x, float y, float z, float w) { return hypotf(norm3df(x, y, z), w); }
+EMULATED float rnorm4df(float x, float y, float z, float w) { return 1 / norm4df(x, y, z, w); }
+EMULATED float normf(int count, const float* x) {
+  double sum = 0;
+  while (count--) sum = hypot(sum, double(x[count]));
+  return sum;
+}
+EMULATED float rnormf(int count, const float* x) { return 1 / normf(count, x); }
+EMULATED void sincospi(double x, double* sine, double* cosine) {
+  *sine = sinpi(x), *cosine = cospi(x);
+}
 EMULATED float fdividef(float a, float b) { return a / b; }
 EMULATED float __fdividef(float a, float b) { return a / b; }
 EMULATED float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
@@ -75,6 +103,36 @@ EMULATED double __dsqrt_rn(double x) { return sqrt(x); }
 EMULATED double __dmul_rn(double a, double b) { return a * b; }
 EMULATED double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 
+#define EMULATED_DIRECTED(Real, add, sub, mul, div, rcp, sqrt, fma, mode) \
+  EMULATED Real add##mode(Real a, Real b) {                               \
+    return attnlab_cuda_directed(#mode, '+', a, 1, b, sizeof a);          \
+  }                                                                       \
+  EMULATED Real sub##mode(Real a, Real b) { return add##mode(a, -b); }    \
+  EMULATED Real mul##mode(Real a, Real b) {                               \
+    return attnlab_cuda_directed(#mode, '*', a, b, 0, sizeof a);          \
+  }                                                                       \
+  EMULATED Real div##mode(Real a, Real b) {                               \
+    return attnlab_cuda_directed(#mode, '/', a, b, 0, sizeof a);          \
+  }                                                                       \
+  EMULATED Real rcp##mode(Real x) { return div##mode(1, x); }             \
+  EMULATED Real sqrt##mode(Real x) {                                      \
+    return attnlab_cuda_directed(#mode, 'r', x, 0, 0, sizeof x);          \
+  }                                                                       \
+  EMULATED Real fma##mode(Real a, Real b, Real c) {                       \
+    return attnlab_cuda_directed(#mode, '+', a, b, c, sizeof a);          \
+  }
+#define EMULATED_DIRECTION(mode)                                                                 \
+  EMULATED_DIRECTED(float, __fadd_, __fsub_, __fmul_, __fdiv_, __frcp_, __fsqrt_, __fmaf_, mode) \
+  EMULATED_DIRECTED(double, __dadd_, __dsub_, __dmul_, __ddiv_, __drcp_, __dsqrt_, __fma_, mode) \
+  EMULATED float __double2float_##mode(double x) {                                               \
+    return attnlab_cuda_directed(#mode, '*', x, 1, 0, 4);                                        \
+  }                                                                                              \
+  EMULATED float __int2float_##mode(int x) { return __double2float_##mode(x); }                  \
+  EMULATED float __uint2float_##mode(unsigned x) { return __double2float_##mode(x); }
+EMULATED_DIRECTION(rz)
+EMULATED_DIRECTION(rd)
+EMULATED_DIRECTION(ru)
+
 #define EMULATED_ROUNDING(mode, round)                                                          \
   EMULATED int __float2int_##mode(float x) { return attnlab_cuda::saturated<int>(round(x)); }   \
   EMULATED int __double2int_##mode(double x) { return attnlab_cuda::saturated<int>(round(x)); } \
@@ -90,6 +148,9 @@ EMULATED double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
   EMULATED long long __double2ll_##mode(double x) {                                             \
     return attnlab_cuda::saturated<long long>(round(x));                                        \
   }                                                                                             \
+  EMULATED unsigned long long __double2ull_##mode(double x) {                                   \
+    return attnlab_cuda::saturated<unsigned long long>(round(x));                               \
+  }                                                                                             \
   EMULATED unsigned long long __float2ull_##mode(float x) {                                     \
     return attnlab_cuda::saturated<unsigned long long>(round(x));                               \
   }
@@ -103,6 +164,7 @@ EMULATED float __ll2float_rn(long long x) { return x; }
 EMULATED float __ull2float_rn(unsigned long long x) { return x; }
 EMULATED double __int2double_rn(int x) { return x; }
 EMULATED double __uint2double_rn(unsigned x) { return x; }
+EMULATED double __ull2double_rn(unsigned long long x) { return x; }
 EMULATED double __ll2double_rn(long long x) { return x; }
 EMULATED float __double2float_rn(double x) { return x; }
 
@@ -119,68 +181,6 @@ EMULATED int __double2loint(double x) { return __double_as_longlong(x); }
 EMULATED int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 EMULATED double __hiloint2double(int high, int low) {
   return __longlong_as_double(uint64_t(high) << 32 | unsigned(low));
-}
-
-EMULATED int __popc(unsigned x) { return __builtin_popcount(x); }
-EMULATED int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-EMULATED int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-EMULATED int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-EMULATED int __ffs(int x) { return __builtin_ffs(x); }
-EMULATED int __ffsll(long long x) { return __builtin_ffsll(x); }
-EMULATED unsigned __brev(unsigned x) {
-  x = (x & 0x55555555) << 1 | (x >> 1 & 0x55555555);
-  x = (x & 0x33333333) << 2 | (x >> 2 & 0x33333333);
-  return __builtin_bswap32((x & 0x0f0f0f0f) << 4 | (x >> 4 & 0x0f0f0f0f));
-}
-EMULATED unsigned long long __brevll(unsigned long long x) {
-  return uint64_t{__brev(x)} << 32 | __brev(x >> 32);
-}
-// The position of the nth set bit, counted up from `base`, or down if n is negative.
-EMULATED unsigned __fns(unsigned mask, unsigned base, int n) {
-  if (n == 0) return mask >> base & 1 ? base : ~0u;
-  for (const int step = n > 0 ? 1 : -1; base < 32; base += step) {
-    if (mask >> base & 1 && (n -= step) == 0) return base;
-  }
-  return ~0u;
-}
-EMULATED unsigned __byte_perm(unsigned a, unsigned b, unsigned selectors) {
-  unsigned result = 0;
-  for (int n = 0; n < 4; ++n)
-    result |= ((uint64_t{b} << 32 | a) >> 8 * (selectors >> 4 * n & 7) & 0xff) << 8 * n;
-  return result;
-}
-EMULATED unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
-  return (uint64_t{high} << 32 | low) << by % 32 >> 32;
-}
-EMULATED unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
-  return (uint64_t{high} << 32 | low) >> by % 32;
-}
-EMULATED int __dp4a(int a, int b, int sum) {
-  for (int n = 0; n < 32; n += 8) sum += int8_t(a >> n) * int8_t(b >> n);
-  return sum;
-}
-EMULATED unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-  for (int n = 0; n < 32; n += 8) sum += uint8_t(a >> n) * uint8_t(b >> n);
-  return sum;
-}
-EMULATED int __dp4a(char4 a, char4 b, int sum) {
-  return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-}
-EMULATED unsigned __sad(int a, int b, unsigned sum) {
-  return sum + (a > b ? unsigned(a) - b : unsigned(b) - a);
-}
-EMULATED unsigned __usad(unsigned a, unsigned b, unsigned sum) {
-  return sum + (a > b ? a - b : b - a);
-}
-EMULATED long long __mul64hi(long long a, long long b) { return __int128(a) * b >> 64; }
-EMULATED unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
-  return (unsigned __int128)a * b >> 64;
-}
-EMULATED int __mulhi(int a, int b) { return int64_t{a} * b >> 32; }
-EMULATED unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
-EMULATED unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
-EMULATED int __mul24(int a, int b) {
-  return int64_t{int(unsigned(a) << 8) >> 8} * (int(unsigned(b) << 8) >> 8);
 }
 
 // The same overloads as CUDA's, so that min(int, int64_t) is as ambiguous here as it is there.
@@ -204,6 +204,8 @@ EMULATED_REAL_ORDER(double, float, double)
 EMULATED_REAL_ORDER(double, double, float)
 EMULATED unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 EMULATED unsigned umax(unsigned a, unsigned b) { return max(a, b); }
+EMULATED unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
+EMULATED unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 EMULATED long long llmin(long long a, long long b) { return min(a, b); }
 EMULATED long long llmax(long long a, long long b) { return max(a, b); }
 

@@ -5,24 +5,25 @@
 #include "intrinsics.h"
 #include "warps.h"
 
-#define EMULATED_NARROW_TYPES(T, T2, exponent_bits, widen)                          \
-  struct T##_raw {                                                                  \
-    unsigned short x;                                                               \
-  };                                                                                \
-  struct T {                                                                        \
-    uint16_t __x;                                                                   \
-    T() = default;                                                                  \
-    constexpr T(T##_raw raw) : __x(raw.x) {}                                        \
-    EMULATED operator T##_raw() const { return {__x}; }                             \
-    template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>> \
-    EMULATED T(Number x) : __x(attnlab_cuda_narrow(x, exponent_bits)) {}            \
-    EMULATED operator float() const { return widen(__x); }                          \
-  };                                                                                \
-  struct alignas(4) T2 {                                                            \
-    T x, y;                                                                         \
-    T2() = default;                                                                 \
-    EMULATED_COPY(T2)                                                               \
-    EMULATED T2(T x, T y) : x(x), y(y) {}                                           \
+#define EMULATED_NARROW_TYPES(T, T2, exponent_bits, widen)                                       \
+  struct T##_raw {                                                                               \
+    unsigned short x;                                                                            \
+  };                                                                                             \
+  struct T {                                                                                     \
+    uint16_t __x;                                                                                \
+    T() = default;                                                                               \
+    constexpr T(T##_raw raw) : __x(raw.x) {}                                                     \
+    EMULATED operator T##_raw() const { return {__x}; }                                          \
+    template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>              \
+    EMULATED T(Number x) : __x(attnlab_cuda_narrow(x, exponent_bits)) {}                         \
+    EMULATED T(double x, const char* mode) : __x(attnlab_cuda_narrow(x, exponent_bits, mode)) {} \
+    EMULATED operator float() const { return widen(__x); }                                       \
+  };                                                                                             \
+  struct alignas(4) T2 {                                                                         \
+    T x, y;                                                                                      \
+    T2() = default;                                                                              \
+    EMULATED_COPY(T2)                                                                            \
+    EMULATED T2(T x, T y) : x(x), y(y) {}                                                        \
   };
 
 #define EMULATED_NARROW_UNARY(T, T2, name, name2, value) \
@@ -46,10 +47,31 @@
   EMULATED T& operator op## = (T & a, T b) { return a = a op b; } \
   EMULATED T2& operator op## = (T2 & a, T2 b) { return a = a op b; }
 
-#define EMULATED_NARROW_COMPARISON(T, T2, op, name)                                                \
-  EMULATED T2 name##2(T2 a, T2 b) { return {float(a.x) op float(b.x), float(a.y) op float(b.y)}; } \
-  EMULATED bool name(T a, T b) { return float(a) op float(b); }                                    \
-  EMULATED bool operator op(T a, T b) { return name(a, b); }
+#define EMULATED_NARROW_TEST(T, T2, name, truth)                                                 \
+  EMULATED bool __h##name(T a, T b) {                                                            \
+    const float x = a, y = b;                                                                    \
+    return truth;                                                                                \
+  }                                                                                              \
+  EMULATED T2 __h##name##2(T2 a, T2 b) { return {__h##name(a.x, b.x), __h##name(a.y, b.y)}; }    \
+  EMULATED bool __hb##name##2(T2 a, T2 b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); } \
+  EMULATED unsigned __h##name##2_mask(T2 a, T2 b) {                                              \
+    return 0xffffu * __h##name(a.x, b.x) | 0xffff0000u * __h##name(a.y, b.y);                    \
+  }
+
+// The form with a u is true of a NaN, and the other false.
+#define EMULATED_NARROW_COMPARISON(T, T2, op, name)                    \
+  EMULATED_NARROW_TEST(T, T2, name, x == x && y == y && x op y)        \
+  EMULATED_NARROW_TEST(T, T2, name##u, x != x || y != y || x op y)     \
+  EMULATED bool operator op(T a, T b) { return float(a) op float(b); } \
+  EMULATED bool operator op(T2 a, T2 b) { return a.x op b.x && a.y op b.y; }
+
+#define EMULATED_NARROW_FMA(T, T2, suffix, low, high)                      \
+  EMULATED T __hfma##suffix(T a, T b, T c) {                               \
+    return fmin(fmax(fma(double(a), double(b), double(c)), low), high);    \
+  }                                                                        \
+  EMULATED T2 __hfma2##suffix(T2 a, T2 b, T2 c) {                          \
+    return {__hfma##suffix(a.x, b.x, c.x), __hfma##suffix(a.y, b.y, c.y)}; \
+  }
 
 #define EMULATED_NARROW_ARITHMETIC(T, T2)                                                          \
   EMULATED_NARROW_OPERATOR(T, T2, +, __hadd, __hadd2)                                              \
@@ -79,15 +101,26 @@
   EMULATED_NARROW_BINARY(T, T2, __hadd_rn, __hadd2_rn, x + y)                                      \
   EMULATED_NARROW_BINARY(T, T2, __hsub_rn, __hsub2_rn, x - y)                                      \
   EMULATED_NARROW_BINARY(T, T2, __hmul_rn, __hmul2_rn, x* y)                                       \
-  EMULATED_NARROW_COMPARISON(T, T2, ==, __heq)                                                     \
-  EMULATED_NARROW_COMPARISON(T, T2, <, __hlt)                                                      \
-  EMULATED_NARROW_COMPARISON(T, T2, <=, __hle)                                                     \
-  EMULATED_NARROW_COMPARISON(T, T2, >, __hgt)                                                      \
-  EMULATED_NARROW_COMPARISON(T, T2, >=, __hge)                                                     \
-  EMULATED bool __hne(T a, T b) { return a < b || a > b; }                                         \
-  EMULATED bool operator!=(T a, T b) { return !(a == b); }                                         \
-  EMULATED bool operator==(T2 a, T2 b) { return a.x == b.x && a.y == b.y; }                        \
-  EMULATED bool operator!=(T2 a, T2 b) { return !(a == b); }                                       \
+  EMULATED_NARROW_COMPARISON(T, T2, ==, eq)                                                        \
+  EMULATED_NARROW_COMPARISON(T, T2, <, lt)                                                         \
+  EMULATED_NARROW_COMPARISON(T, T2, <=, le)                                                        \
+  EMULATED_NARROW_COMPARISON(T, T2, >, gt)                                                         \
+  EMULATED_NARROW_COMPARISON(T, T2, >=, ge)                                                        \
+  EMULATED_NARROW_COMPARISON(T, T2, !=, ne)                                                        \
+  EMULATED_NARROW_BINARY(T, T2, __hadd_sat, __hadd2_sat, fmin(fmax(x + y, 0), 1))                  \
+  EMULATED_NARROW_BINARY(T, T2, __hsub_sat, __hsub2_sat, fmin(fmax(x - y, 0), 1))                  \
+  EMULATED_NARROW_BINARY(T, T2, __hmul_sat, __hmul2_sat, fmin(fmax(x* y, 0), 1))                   \
+  EMULATED_NARROW_BINARY(T, T2, __hmax_nan, __hmax2_nan, x > y || x != x ? x : y)                  \
+  EMULATED_NARROW_BINARY(T, T2, __hmin_nan, __hmin2_nan, x < y || x != x ? x : y)                  \
+  EMULATED_NARROW_UNARY(T, T2, htanh_approx, h2tanh_approx, tanh(x))                               \
+  EMULATED_NARROW_FMA(T, T2, _sat, 0, 1)                                                           \
+  EMULATED_NARROW_FMA(T, T2, _relu, 0, INFINITY)                                                   \
+  EMULATED T2 __hisnan2(T2 a) { return __hneu2(a, a); }                                            \
+  EMULATED T& operator++(T& a) { return a += T(1); }                                               \
+  EMULATED T& operator--(T& a) { return a -= T(1); }                                               \
+  EMULATED T operator++(T& a, int) { return std::exchange(a, a + T(1)); }                          \
+  EMULATED T operator--(T& a, int) { return std::exchange(a, a - T(1)); }                          \
+  EMULATED T2 operator+(T2 a) { return a; }                                                        \
   EMULATED T operator+(T a) { return a; }                                                          \
   EMULATED T operator-(T a) { return __hneg(a); }                                                  \
   EMULATED T2 operator-(T2 a) { return __hneg2(a); }                                               \
@@ -100,23 +133,35 @@
   EMULATED_ATOMIC(atomicAdd, T, old + x)                                                           \
   EMULATED_ATOMIC(atomicAdd, T2, old + x)
 
+#define EMULATED_NARROW_INTEGER(T, name, mode, round, Integer, spelt)               \
+  EMULATED T __##spelt##2##name##_##mode(Integer x) { return T(double(x), #mode); } \
+  EMULATED Integer __##name##2##spelt##_##mode(T x) {                               \
+    return attnlab_cuda::saturated<Integer>(round(float(x)));                       \
+  }
+#define EMULATED_NARROW_ROUNDING(T, name, mode, round)                  \
+  EMULATED T __float2##name##_##mode(float x) { return T(x, #mode); }   \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, signed char, char)      \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, unsigned char, uchar)   \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, short, short)           \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, unsigned short, ushort) \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, int, int)               \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, unsigned, uint)         \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, long long, ll)          \
+  EMULATED_NARROW_INTEGER(T, name, mode, round, unsigned long long, ull)
+
 // `name` and `pair` are how the conversions spell the two types: half and half2, for one.
 #define EMULATED_NARROW_CONVERSIONS(T, T2, name, pair)                  \
   EMULATED T __float2##name(float x) { return x; }                      \
-  EMULATED T __float2##name##_rn(float x) { return x; }                 \
+  EMULATED_NARROW_ROUNDING(T, name, rn, nearbyint)                      \
+  EMULATED_NARROW_ROUNDING(T, name, rz, trunc)                          \
+  EMULATED_NARROW_ROUNDING(T, name, rd, floor)                          \
+  EMULATED_NARROW_ROUNDING(T, name, ru, ceil)                           \
   EMULATED T __double2##name(double x) { return x; }                    \
-  EMULATED T __int2##name##_rn(int x) { return x; }                     \
-  EMULATED T __uint2##name##_rn(unsigned x) { return x; }               \
-  EMULATED T __short2##name##_rn(short x) { return x; }                 \
-  EMULATED T __ushort2##name##_rn(unsigned short x) { return x; }       \
-  EMULATED T __ll2##name##_rn(long long x) { return x; }                \
   EMULATED T2 __low2##pair(T2 v) { return {v.x, v.x}; }                 \
   EMULATED T2 __high2##pair(T2 v) { return {v.y, v.y}; }                \
   EMULATED T2 __lows2##pair(T2 a, T2 b) { return {a.x, b.x}; }          \
   EMULATED T2 __highs2##pair(T2 a, T2 b) { return {a.y, b.y}; }         \
   EMULATED float __##name##2float(T x) { return x; }                    \
-  EMULATED int __##name##2int_rn(T x) { return __float2int_rn(x); }     \
-  EMULATED int __##name##2int_rz(T x) { return __float2int_rz(x); }     \
   EMULATED T2 make_##pair(T x, T y) { return {x, y}; }                  \
   EMULATED T2 __halves2##pair(T x, T y) { return {x, y}; }              \
   EMULATED T2 __##name##2##pair(T x) { return {x, x}; }                 \
