@@ -31,7 +31,7 @@ PARTLY_RIGHT = {
     "06_flash": ("flash_attention", ("i + Lk - Lq", "i"), 37),
     "07_simd": ("simd_attention", BY_MODULO, 17),
     "08_cuda_trace": ("cuda_trace", ("atomic_add(total, sum)", "*total += sum"), 20),
-    "09_cuda_flash": ("cuda_flash_attention", ("std::max(D, Dv) | 1", "std::max(D, Dv)"), 36),
+    "09_cuda_flash": ("cuda_flash_attention", ("std::max(D, Dv) | 1", "std::max(D, Dv)"), 37),
     "10_tensor_cores": ("mma_scores", ("s < D / 16", "s < 4"), 2),
     "11_kv_cache": ("decode_attention", ("parts = omp_get_max_threads()", "parts = 1"), 15),
     "12_sparq": ("sparq_attention", ("group.k_t(d, j)", "group.k(j, d)"), 22),

@@ -41,12 +41,54 @@ def only(name, *kept):
 
 
 BOUNDS = "__launch_bounds__(kThreads) fa2_kernel"
+CALLER = """template <int D, class T> __global__ void __launch_bounds__(kThreads, 8)
+fa2_kernel(View4<const T> q, View4<const T> k, View4<const T> v, View4<T> out, float scale,
+           bool causal, int shift) { body<D>(q, k, v, out, scale, causal, shift); }"""
 LOSES = {
     "cannot launch": (
         FLASH,
         unearned("cannot_launch"),
         "nvcc",
         "cannot launch: 1,024 threads of 255",
+    ),
+    "a query that is ignored": (
+        FLASH,
+        unearned("cannot_launch").replace(
+            "  fa_kernel<T><<<",
+            "cudaFuncAttributes a; cudaFuncGetAttributes(&a, fa_kernel<T>); fa_kernel<T><<<",
+        ),
+        "nvcc",
+        "cannot launch",
+    ),
+    "hidden from nvcc": (
+        "cuda_diagonal",
+        "#ifndef __NVCC__\n"
+        + EXERCISES["cuda_diagonal"].solution
+        + "#else\nvoid cuda_diagonal() {}\n#endif",
+        "nvcc",
+        "no kernel diagonal_kernel",
+    ),
+    "spills in a callee": (
+        MMA,
+        fa2(
+            ("__global__ void " + BOUNDS, "__device__ __noinline__ void body"),
+            (
+                "template <class T> void cuda_mma_attention",
+                f"{CALLER} template <class T>\nvoid {MMA}",
+            ),
+        ),
+        "nvcc",
+        "are spilled to local memory",
+    ),
+    "a grid that never stops growing": (
+        "cuda_diagonal",
+        edited(
+            "cuda_diagonal",
+            ("kMaxCopyBlocks = 256", "kMaxCopyBlocks = 65536"),
+            ("kCopyThreads, 0, stream", "kCopyThreads / 2, 0, stream"),
+        ),
+        "grid",
+        "4,688 blocks",
     ),
     "one block": (FLASH, unearned("one_block"), "parallel", "100.0%, with 1 block"),
     "a launch for each head": (

@@ -10,7 +10,7 @@ import pytest
 from attnlab.backends.cpp.assembly import parse_loops
 from attnlab.backends.cpp.backend import CPP
 from attnlab.backends.cpp.tracer.build import traced_flags
-from attnlab.backends.cuda.emulator.build import build_program, emulator_flags
+from attnlab.backends.cuda.emulator.build import Sources, build_program, emulator_flags
 from attnlab.backends.cuda.emulator.flops import with_flop_hooks
 from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
@@ -119,7 +119,7 @@ def test_every_build_is_accepted_and_its_addresses_have_lines(mach_o, tmp_path):
     program.write_text(
         "__global__ void k(int n) {\n  assert(n);\n}\nint main() { k<<<1, 1>>>(0); }"
     )
-    built = build_program(program)
+    built = build_program(Sources([program]))
     executable = read_object_file(built.library)
     assert executable.base == 0x100000000
     assert "attnlab_cuda_assert_fail" in executable.undefined

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cuda/atomic>
 #include <cuda/barrier>
+#include <cuda/semaphore>
 #include <string>
 
 namespace cg = cooperative_groups;
@@ -24,6 +25,26 @@ __global__ void leave_early(int* p, int slots) {
   __syncthreads();
   p[threadIdx.x] = s[slots - 1 - threadIdx.x];
 }
+
+__global__ void go_round(int* p) {
+  if (threadIdx.x < 16) __syncthreads();
+  p[threadIdx.x] = 1;
+}
+
+__global__ void leave_a_loop(int* p) {
+  for (int n = 0; n <= threadIdx.x; ++n) p[threadIdx.x] = n, __syncthreads(), p[threadIdx.x] += 1;
+}
+
+__device__ int take(int* counter) { return atomicAdd(counter, 1); }
+
+__global__ void read_the_count(int* p) {
+  take(p);
+  if (threadIdx.x == 63) p[1] = *p;
+}
+
+__device__ cuda::binary_semaphore<cuda::thread_scope_device> turn(1);
+
+__global__ void in_turn(int* p) { turn.acquire(), ++*p, turn.release(); }
 
 __global__ void take_ticket(int* p, bool is_last_by_index) {
   if (is_last_by_index) {
@@ -108,7 +129,7 @@ int main(int, char** argv) {
   const auto is = [name = std::string(argv[1])](const char* other) { return name == other; };
   int *p, *managed, *pinned, on_stack = 0, one = 1, many = 4000;
   cudaMalloc(&p, 256), cudaMemset(p, 0, 256);
-  cudaMallocManaged(&managed, 8), cudaMallocHost(&pinned, 8);
+  cudaMallocManaged(&managed, 8), cudaMallocHost(&pinned, 16);
   cudaStream_t first, second, apart;
   cudaStreamCreate(&first), cudaStreamCreate(&second);
   cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
@@ -118,6 +139,10 @@ int main(int, char** argv) {
 
   if (is("idle warps return")) leave_early<<<1, 64>>>(p, 32);
   if (is("needed warps return")) leave_early<<<1, 64>>>(p, 64);
+  if (is("threads go round it")) go_round<<<1, 32>>>(p);
+  if (is("threads end after a loop")) leave_a_loop<<<1, 4>>>(p);
+  if (is("the last thread reads")) read_the_count<<<1, 64>>>(p);
+  if (is("a semaphore")) in_turn<<<2, 3>>>(p);
   if (is("the last ticket resets")) take_ticket<<<4, 1>>>(p, false);
   if (is("the last block resets")) take_ticket<<<4, 1>>>(p, true);
   if (is("lanes store one value")) store_together<<<1, 32>>>(0);
@@ -165,5 +190,10 @@ int main(int, char** argv) {
   if (is("both only read")) copy<<<1, 1>>>(p, managed), then_read(cudaSuccess);
   if (is("a source reused")) cudaMemcpyAsync(p, pinned, 4, cudaMemcpyDefault, first), *pinned = 1;
   if (is("the next chunk")) cudaMemcpyAsync(pinned, p, 4, cudaMemcpyDefault, first), pinned[1] = 1;
+  if (is("between the rows"))
+    cudaMemcpy2DAsync(pinned, 8, p, 4, 4, 2, cudaMemcpyDefault), pinned[1] = 1;
+  if (is("the second row"))
+    cudaMemcpy2DAsync(pinned, 8, p, 4, 4, 2, cudaMemcpyDefault), pinned[2] = 1;
+  if (is("within the host")) cudaMemcpyAsync(pinned, pinned + 1, 4, cudaMemcpyDefault), *pinned = 1;
   cudaFree(p), cudaFree(managed), cudaFreeHost(pinned);
 }

@@ -14,6 +14,10 @@ TOO_SOON = ("race", "while the GPU may be using it")
 CASES = {
     "idle warps return": None,
     "needed warps return": ("barrier", "thread 32 has returned"),
+    "threads go round it": ("barrier", "thread 16 goes on without it"),
+    "threads end after a loop": None,
+    "the last thread reads": IN_GLOBAL,
+    "a semaphore": None,
     "the last ticket resets": None,
     "the last block resets": IN_GLOBAL,
     "lanes store one value": None,
@@ -54,6 +58,9 @@ CASES = {
     "both only read": None,
     "a source reused": TOO_SOON,
     "the next chunk": None,
+    "between the rows": None,
+    "the second row": TOO_SOON,
+    "within the host": None,
 }
 
 

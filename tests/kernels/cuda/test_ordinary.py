@@ -118,6 +118,7 @@ FUSED = {
     "-rounded + a * static_cast<float>(x)": True,
     "(sum = -rounded, sum += *p * a, sum)": True,
     "(sum = rounded, sum -= (float)*p * a, sum)": True,
+    "x_t * a - rounded": True,
     "x * a * 1.0f - rounded": False,
     "__fmul_rn(x, a) - rounded": False,
     "float(half(x) * half(a) - half(x) * half(a))": False,
@@ -129,7 +130,8 @@ def test_fmad_fuses_the_product_that_an_expression_adds(tmp_path):
     prints = "".join(f'printf("%d", ({formula}) != 0);' for formula in FUSED)
     (tmp_path / "a.cu").write_text(
         "#include <cuda_fp16.h>\n__global__ void k(float x, float a, int n) {"
-        "constexpr int kSize = 2 * 3 + 1; float row[kSize * 2 - 1], *p = &x, sum, rounded = x * a;"
+        "constexpr int kSize = 2 * 3 + 1; float row[kSize * 2 - 1], *p = &x, x_t = x, sum, "
+        "rounded = x * a;"
         f"{prints} }}\nint main() {{ k<<<1, 1>>>(0.1f, 1.7f, 3); }}"
     )
     assert run_cuda(tmp_path / "a.cu", fmad=True).stdout == "".join(

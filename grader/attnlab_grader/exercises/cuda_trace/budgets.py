@@ -10,26 +10,24 @@ from attnlab_grader.exercises.model import Budget, CudaProbe, Reading
 LONG = 300_000
 # Room for 32 blocks an SM, of 256 threads, and for the usual cap of 1,024 blocks of any size.
 MAX_BLOCKS, MAX_THREADS = 4096, 2**20
-LONGER = MAX_THREADS + LONG
 MAX_LOADS_A_THREAD = 100
 MAX_BARRIERS_A_BLOCK = 2
 MAX_WARPS = 32  # in a block
 
 
-def _largest_grid(profile: Profile) -> int:
-    return max(launch.blocks * launch.threads_per_block for launch in profile.launches)
-
-
 def _measure_grid(call: Call, dtype: str, probe: CudaProbe, rng: Rng) -> Reading:
-    profile = probe(case_of(call, Matrix(LONG, LONG, dtype), rng))
-    busiest = max(launch.busiest_thread for launch in profile.launches)
-    text = f"the busiest thread makes {busiest:,} accesses"
-    if _largest_grid(profile) >= LONG:  # so nothing has shown yet that it stops growing
-        profile = probe(case_of(call, Matrix(LONGER, LONGER, dtype), rng))
-        text += f"; for {LONGER:,} entries"
-    blocks, threads = max(launch.blocks for launch in profile.launches), _largest_grid(profile)
-    within = blocks <= MAX_BLOCKS and threads <= MAX_THREADS and busiest <= MAX_LOADS_A_THREAD
-    return Reading(within, f"{text}, in {blocks:,} blocks with {threads:,} threads")
+    """The diagonal is doubled until the grid stops growing, and so its loop has been tested."""
+    busiest = threads = 0
+    for entries in (LONG << doublings for doublings in range(6)):
+        launches = probe(case_of(call, Matrix(entries, entries, dtype), rng)).launches
+        busiest = busiest or max(launch.busiest_thread for launch in launches)
+        blocks = max(launch.blocks for launch in launches)
+        before, threads = threads, max(each.blocks * each.threads_per_block for each in launches)
+        within = blocks <= MAX_BLOCKS and threads <= MAX_THREADS and busiest <= MAX_LOADS_A_THREAD
+        if threads == before or not within:
+            break
+    grid = f"{blocks:,} blocks with {threads:,} threads for {entries:,} entries"
+    return Reading(within, f"{grid}; for {LONG:,} the busiest thread makes {busiest:,} accesses")
 
 
 def on_long(

@@ -21,12 +21,7 @@ RELEASE = (13, 0)  # another allots other registers, and marks must not depend o
 INSTALL = f"{sys.executable} -m pip install 'cuda-toolkit[nvcc,cudart,cccl]==13.0.*'"
 
 _KNOWN_GOOD = Source("known", "__global__ void k() {}\nvoid known() { k<<<1, 1>>>(); }")
-_ENTRY = re.compile(
-    r"Compiling entry function '(?P<symbol>[^']+)'.*?Function properties for (?P=symbol)\s+"
-    r"(?P<local>\d+) bytes stack frame, (?P<stores>\d+) bytes spill stores, (?P<loads>\d+) bytes"
-    r".*?Used (?P<registers>\d+) registers(?P<rest>[^\n]*)",
-    re.DOTALL,
-)
+_FRAME = re.compile(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads")
 
 
 @dataclass(frozen=True)
@@ -107,19 +102,35 @@ def _identity(symbol: str) -> str:
     return re.sub(r"^_ZN?L?", "", symbol)
 
 
-def _at(launch: Launch, entries: list[re.Match[str]]) -> Resources | None:
+def _entries(log: str) -> dict[str, Resources]:
+    """By symbol. The functions that a kernel calls follow it, each with its own frame."""
+    entries = {}
+    for text in log.split("Compiling entry function '")[1:]:
+        local, stores, loads = (
+            sum(map(int, each)) for each in zip(*_FRAME.findall(text), strict=True)
+        )
+        registers, static = (
+            re.search(rf"(\d+) {unit}", text) for unit in ("registers", "bytes smem")
+        )
+        numbers = [int(found[1]) if found else 0 for found in (registers, static)]
+        entries[text.partition("'")[0]] = Resources(
+            "", 0, numbers[0], stores, loads, local, numbers[1]
+        )
+    return entries
+
+
+def _at(launch: Launch, entries: dict[str, Resources]) -> Resources:
     """If no name matches whole, the instance of that kernel that needs least stands for it."""
-    same = [e for e in entries if _identity(e["symbol"]) == _identity(launch.symbol)]
-    same = same or [e for e in entries if f"{len(launch.kernel)}{launch.kernel}" in e["symbol"]]
-    if not (
-        entry := min(same, key=lambda e: (int(e["stores"]), int(e["registers"])), default=None)
-    ):
-        return None
-    static = re.search(r"(\d+) bytes smem", entry["rest"])
-    registers, stores, loads, local = map(int, entry.group("registers", "stores", "loads", "local"))
-    shared_bytes = launch.dynamic_shared_bytes + (int(static[1]) if static else 0)
-    found = Resources(
-        launch.kernel, launch.threads_per_block, registers, stores, loads, local, shared_bytes
+    name = f"{len(launch.kernel)}{launch.kernel}"
+    same = [e for symbol, e in entries.items() if _identity(symbol) == _identity(launch.symbol)]
+    if not (same := same or [e for symbol, e in entries.items() if name in symbol]):
+        raise CompileError(
+            f"There is no kernel {launch.kernel} in its build. Remove any #if that hides one."
+        )
+    entry = min(same, key=lambda each: (each.spill_store_bytes, each.registers))
+    shared_bytes = entry.shared_bytes + launch.dynamic_shared_bytes
+    found = replace(
+        entry, kernel=launch.kernel, threads=launch.threads_per_block, shared_bytes=shared_bytes
     )
     while launch.is_sized_by_query and not found.occupancy.blocks and found.threads > 32:
         found = replace(found, threads=(found.threads - 1) // 32 * 32)
@@ -131,9 +142,9 @@ def resources(source: Source, launches: Iterable[Launch]) -> list[Resources] | U
     if isinstance(nvcc := _marking_nvcc(), Unavailable):
         return nvcc
     try:
-        entries = list(_ENTRY.finditer(_ptxas_log(source, nvcc)))
+        entries = _entries(_ptxas_log(source, nvcc))
     except CompileError:
         if why := unavailable_reason():
             return why
         raise
-    return list(dict.fromkeys(filter(None, (_at(launch, entries) for launch in launches))))
+    return list(dict.fromkeys(_at(launch, entries) for launch in launches))

@@ -81,7 +81,7 @@ __global__ void rotate(int* values, int rounds) {
     kept[threadIdx.x] = values[(id + kThreads) % grid.size()];
     grid.sync();
     values[id] = kept[threadIdx.x];
-    grid.sync();
+    cg::thread_group(grid).sync();
   }
 }
 

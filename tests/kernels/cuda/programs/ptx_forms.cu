@@ -43,6 +43,8 @@ __global__ void in_registers(uint32_t seven, float three) {
       : "=r"(r)
       : "r"(seven));
   EXPECT(r == 8);
+  asm("{ .reg .b32 t; mov.b32 t, 1; { .reg .b32 t; mov.b32 t, 2; } mov.b32 %0, t; }" : "=r"(r));
+  EXPECT(r == 1);
 
   asm("cvt.rn.f16x2.f32 %0, %1, 1.0;" : "=r"(r) : "f"(three));
   EXPECT(r == 0x42003c00);

@@ -113,6 +113,11 @@ def build_program(sources: Sources) -> Emulated:
     texts = [(path.read_text("utf-8-sig", errors="replace"), path.parent) for path in sources.files]
     defined = ((f"#define {macro}", None) for macro in sources.define)
     directives = headers.read_directives([*texts, *defined], sources.include)
+    # libcu++ has these in C++17 too, and here they are the standard library's.
+    is_newer = directives.headers & {
+        f"cuda/std/{name}" for name in ("span", "bit", "concepts", "numbers")
+    }
+    standard = "c++20" if is_newer else sources.standard
     units, in_c = [], []
     with tempfile.TemporaryDirectory() as name:
         headers.write_stand_ins(directives, scratch := Path(name))
@@ -122,7 +127,7 @@ def build_program(sources: Sources) -> Emulated:
                 in_c.append((scratch / "main.i").read_bytes())
                 continue
             language = [
-                f"-std={sources.standard}",
+                f"-std={standard}",
                 *[AS_CUDA] * (path.suffix not in HOST_SUFFIXES),
             ]
             units.append(Unit(toolchain, [*flags, *language], directives.headers))

@@ -23,7 +23,7 @@ _KEYWORDS = (
     "operator",
 )
 _TYPE = re.compile(
-    r"\*|&|(unsigned|signed|char|short|int|long|float|double|bool|void|auto|const|volatile|half|__half|__nv_bfloat16|\w+_t)"
+    r"\*|&|(unsigned|signed|char|short|int|long|float|double|bool|void|auto|const|volatile|half|__half|__nv_bfloat16|(u?int\d+|size)_t)"
 )
 _ACCESS = (".", "->", "::")
 
@@ -34,6 +34,8 @@ def fusable_stars(tokens: Tokens, body: range) -> Iterator[int]:
         for at, word in enumerate(tokens.words)
         if word in ("class", "typename", "using", "struct")
     }
+    typedefs = (at for at, word in enumerate(tokens.words) if word == "typedef")
+    types |= {tokens.words[tokens.words.index(";", at) - 1] for at in typedefs}
     for at in body:
         if tokens.words[at] == "*" and _multiplies(tokens, at, types):
             before, after = _start_of_term(tokens, at) - 1, _end_of_factor(tokens, at + 1)

@@ -80,15 +80,17 @@ def _barrier(raw: Raw, formatter: RecordFormatter) -> Words:
         f"only {raw['arrived']} of the {raw['threads']} threads of {block_of(raw)} reach this "
         f"__syncthreads(): {thread_of(raw)} does, but {thread_of(raw, 'other_')}"
     )
-    if raw["exited"]:
+    if not raw["diverged"]:
         return "barrier", (
             f"{reach} has returned. The barrier does not wait for it, and it no longer does its "
             "share of the block's loads and stores. Keep every thread that has a share alive, and "
             "keep barriers out of any branch or loop that differs between threads."
         )
+    other = (
+        "goes on without it" if raw["exited"] else "waits at another one, or came by another call"
+    )
     return "barrier", (
-        f"{reach} waits at another one, or came by another call. Keep barriers out of any branch "
-        "or loop that differs between threads."
+        f"{reach} {other}. Keep barriers out of any branch or loop that differs between threads."
     )
 
 

@@ -30,7 +30,7 @@ _TEXTS = {
     r"cuda_(fp16|bf16)\.hpp": "#include <cuda_\\1.h>",
     r"(nvtx3/)?nvToolsExt\w*\.h": "#include <nvtx3/nvToolsExt.h>",
     r"cuda/(std/)?(barrier|pipeline)": "#include <emulated/libcu_barrier.h>",
-    r"cuda/(std/)?atomic": "#include <emulated/libcu_atomic.h>",
+    r"cuda/((std/)?atomic|semaphore)": "#include <emulated/libcu_atomic.h>",
     r"cuda/std/((?!mdspan|latch|semaphore)\w+)": _STANDARD,
     # These are refused where they are used. Most bring in the runtime's headers.
     **{library.headers: f"#include <cuda_bf16.h>\n{library.declarations}" for library in LIBRARIES},

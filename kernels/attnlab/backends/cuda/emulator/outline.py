@@ -90,7 +90,7 @@ class Outline:
             if words[at] == "(" and words[at + 1] == "*":
                 return None
             if words[at] == "(" and self.tokens.word(at - 1) not in _NOT_CALLS:
-                return at
+                return None if words[at + 1][0] in "0123456789-" else at  # as in `Lock lock(1)`
         return None
 
     def _read_scope(self, start: int, end: int, in_class: bool) -> None:

@@ -95,7 +95,7 @@ class Launch(Counters):
     busiest_block: int
     dynamic_shared_bytes: int
     symbol: str = field(repr=False)  # the kernel's mangled name
-    # The host asked how large its blocks may be, and a card's answer allows for its registers.
+    # Its block size is the occupancy calculator's, which on a card would allow for its registers.
     is_sized_by_query: bool = field(repr=False)
     lines: tuple[Line, ...] = field(repr=False)
     products: tuple[Product, ...] = field(default=(), repr=False, compare=False)

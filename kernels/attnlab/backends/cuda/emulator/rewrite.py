@@ -14,6 +14,7 @@ Edit = tuple[int, int, str]  # a span of the text, and what replaces it
 _NAMESPACE = "::attnlab_cuda::"
 _ALIGNED_AS_A_KERNEL = f"__attribute__((aligned({_NAMESPACE}kKernelAlignment)))"
 _LAUNCHES_BY_ADDRESS = frozenset(("cudaLaunchKernel", "cudaLaunchCooperativeKernel"))
+_ATOMIC = re.compile("atomic(Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)(_block|_system)?")
 _ONLY_FOR_NVCC = re.compile(r"\s*#\s*pragma\s+(unroll|nounroll|nv_\w+)")
 
 
@@ -206,7 +207,7 @@ def _device_call(tokens: Tokens, at: int) -> Iterator[Edit]:
         "while",
         "constexpr",
     )
-    if re.match("atomic[A-Z_]", word) and is_statement and not is_cast:
+    if _ATOMIC.fullmatch(word) and is_statement and not is_cast:
         yield _before(tokens.all[at], "attnlab_cuda_result_unused(), ")
 
 

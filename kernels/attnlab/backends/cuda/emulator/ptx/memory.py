@@ -141,5 +141,10 @@ FORMS = [
         lambda _: "attnlab_cuda_ptx_commit(); attnlab_cuda_ptx_wait(0);",
     ),
     Form(r"cvta(\.to)?\.(shared|global)\.u64", (2,), _convert_address),
+    Form(
+        r"createpolicy\.fractional(\.L2::\w+)+\.b64",
+        (1, 2),
+        lambda it: it.registers.write(it.arguments[0], "b64", "0"),
+    ),
     Form(r"prefetchu?(\.global)?\.L[12](::\w+)?", (1,), lambda _: ""),
 ]

@@ -95,13 +95,23 @@ def vector(text: str, count: int) -> list[str]:
 class Registers:
     def __init__(self, statement: AsmStatement) -> None:
         self.operands = statement.operands
+        self.scopes: list[tuple[dict[str, str], set[str]]] = []  # as they were when each opened
         self.letters = {f"%{n}": operand.letter for n, operand in enumerate(self.operands)}
         self.unset = {f"%{n}" for n, operand in enumerate(self.operands) if operand.access == "="}
 
+    def brace(self, text: str) -> str:
+        """Opens or closes a scope of .reg variables. One that spans statements holds none."""
+        if text == "{":
+            self.scopes.append((dict(self.letters), set(self.unset)))
+        elif not self.scopes:
+            return ""
+        else:
+            letters, unset = self.scopes.pop()
+            self.letters, self.unset = letters, self.unset & unset
+        return text
+
     def declare(self, name: str, kind: str) -> str:
         letter = _letters(kind, may_be_wider=True)[0]
-        if self.letters.get(name) == letter:  # again, in another scope
-            return ""
         self.letters[name] = letter
         self.unset.add(name)
         return f"{c_type(_STORAGE[letter])} {self._variable(name, letter)};"

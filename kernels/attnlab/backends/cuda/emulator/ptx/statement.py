@@ -13,6 +13,7 @@ from attnlab.backends.cuda.emulator.ptx.registers import (
 )
 
 _ARGUMENT = re.compile(r"\s*(\{[^{}]*\}|\[[^\[\]]*\]|[^,{}\[\]]+?)\s*(?:,(?=.)|$)")
+_CACHE_HINT = ".L2::cache_hint"  # it adds a last argument, the policy
 _LABEL = re.compile(r"([\w$]+) ?:(?!:)")
 _INSTRUCTION = re.compile(
     r"(?:@ ?(?P<guard>!? ?[%\w$]+) )?(?P<name>\.reg ?\.\w+|[^\s{\[%]*) ?(?P<rest>.*)"
@@ -49,10 +50,12 @@ def _instruction(text: str, registers: Registers) -> str:
     parts = _INSTRUCTION.fullmatch(text)
     assert parts
     spelt = parts["name"].replace(" ", "")
-    name = spelt.replace("shared::cta", "shared")
+    name = spelt.replace("shared::cta", "shared").replace(_CACHE_HINT, "")
     if not (form := next((form for form in _FORMS if re.fullmatch(form.pattern, name)), None)):
         raise UnsupportedAsmError(f"The PTX instruction {spelt or text}")
     arguments, counts = _ARGUMENT.findall(parts["rest"]), form.argument_counts
+    if _CACHE_HINT in spelt:
+        del arguments[-1:]
     if len(arguments) not in counts or _ARGUMENT.sub("", parts["rest"]):
         wanted = f"{' or '.join(map(str, counts[:2]))} argument{'s' * (counts[-1] != 1)}"
         raise BadAsmError(f"{spelt} takes {wanted}. Check the commas and brackets: {text}")
@@ -74,17 +77,17 @@ def translated(statement: AsmStatement) -> str:
         pieces.append(f'static_assert({fits}, "{wrong}");')
     parts = statement.text.replace("%%", "%").replace("%=", "").split(";")
     for number, part in enumerate(parts, 1):
-        text = " ".join(part.split()).lstrip("{} ")  # these braces only open or close a scope
-        while label := _LABEL.match(text):
-            labels.append(_label(label[1]))
-            pieces.append(f"{labels[-1]}:;")
-            text = text[label.end() :].lstrip("{} ")
+        text = " ".join(part.split())
+        while start := _LABEL.match(text) or re.match("[{}]", text):
+            labels += map(_label, start.groups())
+            pieces.append(f"{labels[-1]}:;" if start.groups() else registers.brace(start[0]))
+            text = text[start.end() :].lstrip()
         pieces += [_instruction(text, registers)] if text else []
         if text and number == len(parts):
             raise BadAsmError(f"A PTX instruction ends with a semicolon, inside the string: {text}")
     if unwritten := sorted(name for name in registers.unset if re.fullmatch(r"%\d+", name)):
         raise BadAsmError(f"{unwritten[0]} is an output, but no instruction writes it.")
-    body = " ".join(pieces)
+    body = " ".join(pieces) + "}" * len(registers.scopes)
     if set(re.findall(r"goto (attnlab_label_\w*);", body)) - set(labels):
         raise UnsupportedAsmError("A branch out of the statement")
     return f"{{ {''.join(f'__label__ {label}; ' for label in labels)}{body} }}"

@@ -138,6 +138,10 @@ cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 bloc
   return launch_by_address(kernel, arguments, {grid, block, shared_bytes, stream, true});
 }
 
+void attnlab_cuda_note_suggestion(const void* kernel, int block_size) {
+  find_kernel(kernel)->suggested_block_size = block_size;
+}
+
 cudaError_t cudaFuncSetAttribute(const void* address, cudaFuncAttribute attribute, int value) {
   return with_kernel(address, [&](Kernel& kernel) {
     if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) {
@@ -158,7 +162,6 @@ cudaError_t cudaFuncSetAttribute(const void* address, cudaFuncAttribute attribut
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* address) {
   return with_kernel(address, [&](Kernel& kernel) {
     report.note("no-registers");
-    kernel.is_sized_by_query = true;
     *attributes = {};
     attributes->sharedSizeBytes = kernel.static_shared_bytes();
     attributes->maxThreadsPerBlock = kernel.facts->max_threads;

@@ -133,12 +133,17 @@ cudaError_t transfer(const char* call, void* to, const void* from, Rows rows, cu
   const Range written = rows.span(to, rows.to_pitch), read = rows.span(from, rows.from_pitch);
   const Region *destination = memory.at(written.begin), *source = memory.at(read.begin);
   const Work work = streams.enqueue(stream.value_or(nullptr));
-  if (is_seen_by_host(destination)) streams.add_transfer(work, written, true);
-  if (is_seen_by_host(source)) streams.add_transfer(work, read, false);
+  if (is_seen_by_host(destination))
+    streams.add_transfer(work, written, rows.width, rows.to_pitch, true);
+  if (is_seen_by_host(source)) streams.add_transfer(work, read, rows.width, rows.from_pitch, false);
   const bool is_within_device =
       kind == cudaMemcpyDeviceToDevice ||
       (destination && source && !is_seen_by_host(destination) && !is_seen_by_host(source));
-  const bool waits = stream ? !destination : !is_within_device;  // pageable memory is waited for
+  const auto is_host = [](const Region* region) {
+    return !region || region->space == Space::pinned;
+  };
+  const bool waits =
+      stream ? !destination || (is_host(destination) && is_host(source)) : !is_within_device;
   return waits ? device.wait(streams.reach(work.stream)) : cudaSuccess;
 }
 
@@ -154,7 +159,8 @@ cudaError_t fill(const char* call, void* to, int byte, Rows rows, OnStream strea
   const Work work = streams.enqueue(stream.value_or(nullptr));
   if (!is_seen_by_host(memory.at(reinterpret_cast<Address>(to)))) return cudaSuccess;
   if (!stream) return device.wait(streams.reach(nullptr));
-  return streams.add_transfer(work, rows.span(to, rows.to_pitch), true), cudaSuccess;
+  return streams.add_transfer(work, rows.span(to, rows.to_pitch), rows.width, rows.to_pitch, true),
+         cudaSuccess;
 }
 
 Region* find_symbol(const void* symbol) {

@@ -10,7 +10,7 @@ struct Kernel {
   const attnlab_cuda::KernelFacts* facts;
   std::vector<Address> shared_variables;  // all that its code names, whether or not it gets there
   int raised_limit = -1, carveout = -1;   // by cudaFuncSetAttribute
-  bool is_sized_by_query = false;         // so on a card its block would suit its registers
+  unsigned suggested_block_size = 0;      // by the occupancy calculator
 
   size_t static_shared_bytes() const {
     size_t bytes = 0;

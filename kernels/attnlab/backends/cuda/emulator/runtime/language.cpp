@@ -10,15 +10,13 @@ namespace {
 // Between an atomic's read and its write the path is set aside, so that the thread cannot yield.
 Step* step_before_atomic;
 
-// A thread that looks at an atomic's result knows that it comes after all the earlier atomics on
-// that address. So whatever is ordered after it, such as the reset of a ticket, is after them too.
-void supersede_atomics(Range bytes) {
+void observe_atomics(Range bytes) {
   Region* region = memory.at(bytes.begin);
-  if (!region || !region->histories.size || !region->data.holds(bytes.end() - 1)) return;
-  if (!region->data.holds(bytes.begin)) return;
+  if (!region || !region->histories.size) return;
+  if (!region->data.holds(bytes.begin) || !region->data.holds(bytes.end() - 1)) return;
   for (History* history = region->history(bytes.begin); history <= region->history(bytes.end() - 1);
        ++history) {
-    for (Stamp& read : history->reads) read = read.is_atomic() ? Stamp{} : read;
+    ordering.observe_atomics(*history, running->id);
   }
 }
 
@@ -105,7 +103,7 @@ uint64_t attnlab_cuda_atomic_begin(void* pointer, size_t bytes, bool compares) {
     if (region->space == Space::shared && region->entered_at != ordering.block_tick) enter(*region);
     if (!region->find({address, bytes}, kAbsent)) region->mark({address, bytes}, kWritten);
   }
-  if (!std::exchange(running->ignores_result, false)) supersede_atomics({address, bytes});
+  if (!std::exchange(running->ignores_result, false)) observe_atomics({address, bytes});
   device_access<Op::atomic>(address, bytes, CALLER, false);
   ordering.atomic(address, running->id);
   step_before_atomic = std::exchange(cursor.step, nullptr);

@@ -104,7 +104,8 @@ class Launch {
   void start_block() {
     barriers.clear();
     for (Thread* thread = threads; thread < threads + size_; ++thread) {
-      thread->state = State::ready, thread->accesses = 0, thread->bad_index.address = 0;
+      thread->state = State::ready, thread->accesses = 0, thread->last_access = -1,
+      thread->bad_index.address = 0;
       thread->copies.clear();
     }
   }
@@ -164,6 +165,7 @@ class Launch {
     const uint32_t id = request.of[__builtin_ctz(request.lanes)].site;
     Site& site = sites[id];
     count_request(request, site);
+    site.visitors[warp->id / kWarp] |= request.lanes;
     if (site.op == Op::read) return;
     for_each_lane(request.lanes, [&](int lane) {
       if (request.of[lane].bytes < 4) return;
@@ -317,10 +319,32 @@ class Launch {
     return true;
   }
 
+  // An exited thread went round the barrier, and did not merely return, if it last touched memory
+  // further on in the code, where those that wait have not been, even in an earlier iteration.
+  const Thread* went_round(const Thread& waiting) {
+    const auto barrier = sites[waiting.site].position();
+    std::set<int64_t> tried = {-1};
+    for (const Thread* thread = threads; thread < threads + size_; ++thread) {
+      if (thread->state != State::exited || !tried.insert(thread->last_access).second) continue;
+      const Site& site = sites[thread->last_access];
+      const auto has_been_there = [&](const Thread& other) {
+        return other.state != State::exited &&
+               site.visitors[other.id / kWarp] >> other.id % kWarp & 1;
+      };
+      if (site.position() > barrier && std::none_of(threads, threads + size_, has_been_there))
+        return thread;
+    }
+    return nullptr;
+  }
+
   COLD void report_absence(const Thread& first, const Thread& absent, int arrived) {
-    Json found = about(absent, finding("barrier", sites[first.site].frames));
-    found.add("arrived", arrived).add("threads", size_);
-    if (absent.state == State::exited) {
+    const bool has_exited = absent.state == State::exited;
+    const Thread* diverged = !has_exited                         ? &absent
+                             : first.how == BarrierWait::aligned ? went_round(first)
+                                                                 : nullptr;
+    Json found = about(diverged ? *diverged : absent, finding("barrier", sites[first.site].frames));
+    found.add("arrived", arrived).add("threads", size_).add("diverged", diverged != nullptr);
+    if (!diverged) {
       std::bitset<kMaxThreads> exited;
       for (uint32_t id = 0; id < size_; ++id) exited[id] = threads[id].state == State::exited;
       findings.note_early_exit(found, first, exited);
@@ -385,7 +409,7 @@ class Launch {
                    .list("block", xyz(configuration.block))
                    .add("shared_bytes", kernel_.static_shared_bytes() + configuration.dynamic_bytes)
                    .add("dynamic_bytes", configuration.dynamic_bytes)
-                   .add("is_sized_by_query", kernel_.is_sized_by_query)
+                   .add("is_sized_by_query", kernel_.suggested_block_size == size_)
                    .add("busiest_block", busiest_block_)
                    .add("busiest_thread", scheduler_.busiest)
                    .add("scalar_flops", scalar_flops)

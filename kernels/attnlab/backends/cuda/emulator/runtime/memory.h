@@ -14,15 +14,16 @@ namespace emulator {
 struct Stamp {
   uint64_t bits;
 
-  static constexpr uint64_t kAtomic = 1 << 10, kByWholeWarp = 1 << 11;
+  static constexpr uint64_t kAtomic = 1 << 10, kByWholeWarp = 1 << 11, kObserved = 1 << 12;
 
   static Stamp of(uint32_t tick, uint32_t site, bool is_atomic, uint32_t thread) {
-    return {uint64_t{tick} << 32 | site << 12 | is_atomic * kAtomic | thread};
+    return {uint64_t{tick} << 32 | site << 13 | is_atomic * kAtomic | thread};
   }
   uint32_t tick() const { return bits >> 32; }
-  uint32_t site() const { return uint32_t(bits) >> 12; }
+  uint32_t site() const { return uint32_t(bits) >> 13; }
   bool is_atomic() const { return bits & kAtomic; }
   bool is_by_whole_warp() const { return bits & kByWholeWarp; }
+  bool is_observed() const { return bits & kObserved; }  // by a later atomic
   uint32_t thread() const { return bits & 1023; }
   uint32_t warp() const { return thread() / kWarp; }
 };

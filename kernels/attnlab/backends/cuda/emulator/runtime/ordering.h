@@ -93,6 +93,19 @@ class Ordering {
     release_acquire_.atomic(address, Stamp::of(tick_, 0, true, thread), past(thread));
   }
 
+  // Before an atomic whose result is used. That tells the thread how many came first, so it may
+  // reset the address, as the last taker of a ticket does: only its own atomic need precede that.
+  // A plain read still races with the others, or a missing barrier would be hidden from the thread
+  // that happens to run last.
+  void observe_atomics(History& history, uint32_t thread) {
+    auto& [kept, freed] = history.reads;
+    if (freed.is_atomic()) {
+      if (kept.is_atomic() && past(thread).holds(kept)) kept = freed;
+      freed = {};
+    }
+    if (kept.is_atomic()) kept.bits |= Stamp::kObserved;
+  }
+
   // The position in the grid of the block that was running at this tick.
   size_t block_at(uint32_t tick) const {
     const auto later = std::upper_bound(block_ticks_.begin(), block_ticks_.end(), tick);
@@ -114,7 +127,7 @@ class Ordering {
     if (unordered(history.write) && races(history.write)) other = history.write;
     if (op != Op::read || Stamp{reads[0].bits | reads[1].bits}.is_atomic()) {
       for (Stamp read : history.reads) {
-        const bool conflicts = op != Op::read || read.is_atomic();
+        const bool conflicts = op == Op::read ? read.is_atomic() : !read.is_observed();
         if (!other.bits && conflicts && unordered(read) && races(read)) other = read;
       }
     }

@@ -143,6 +143,7 @@ class Scheduler {
   HOT void leave(Thread& thread) {
     Path& path = *thread.path;
     const int access_count = cursor.access - path.accesses;
+    if (access_count > path.access_count) thread.last_access = cursor.access[-1].site;
     thread.accesses += access_count - path.access_count;
     path.step_count = cursor.step - path.steps, path.access_count = access_count;
     depth_ = thread.stack.end() - cursor.deepest;

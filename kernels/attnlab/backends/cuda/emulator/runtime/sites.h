@@ -28,11 +28,21 @@ struct Site {
   bool is_compare_and_swap = false, is_ldmatrix = false;
   int64_t requests = 0, lanes = 0, bytes = 0, used_bytes = 0, sectors = 0, conflicts = 0;
   int64_t async_bytes = 0, overlapped_bytes = 0, tensor_flops = 0;
-  std::string first_product;  // of an mma, as JSON
+  std::array<uint32_t, kMaxThreads / kWarp> visitors = {};  // a bit for each thread of a block
+  std::string first_product;                                // of an mma, as JSON
 
   // The costliest request, for drawing: each lane's offset in the region, or -1.
   int64_t worst_cost = -1, worst_width = 0;
   std::array<int64_t, kWarp> worst_offsets = {};
+
+  // Its call stack from the kernel inwards, which sorts as the code is written.
+  std::vector<long> position() const {
+    std::vector<long> offsets;
+    for (char* next = const_cast<char*>(frames.c_str()); next[0] != ']' && next[1] != ']';) {
+      offsets.insert(offsets.begin(), strtol(next + 1, &next, 10));
+    }
+    return offsets;
+  }
 
   std::string str() const {
     return Json()

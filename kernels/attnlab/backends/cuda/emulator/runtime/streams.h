@@ -55,12 +55,12 @@ class Streams {
   }
 
   // For memory that the host can touch.
-  void add_transfer(Work work, Range bytes, bool writes) {
+  void add_transfer(Work work, Range bytes, size_t width, size_t pitch, bool writes) {
     std::erase_if(transfers_, [&](const Transfer& old) {
       return old.work.stream == work.stream && old.writes == writes &&
-             old.bytes.begin == bytes.begin && old.bytes.size == bytes.size;
+             old.bytes.begin == bytes.begin && old.bytes.size == bytes.size && old.width <= width;
     });
-    transfers_.push_back({work, bytes, writes});
+    transfers_.push_back({work, bytes, width, pitch, writes});
   }
 
   void wait(const Progress& progress) {
@@ -74,9 +74,7 @@ class Streams {
   // Whether work that may still be going on conflicts with this access by the host.
   bool is_in_use(const Region& region, Range bytes, bool writes) const {
     for (const Transfer& transfer : transfers_) {
-      const bool overlaps =
-          transfer.bytes.begin < bytes.end() && bytes.begin < transfer.bytes.end();
-      if (overlaps && (writes || transfer.writes)) return true;
+      if ((writes || transfer.writes) && transfer.overlaps(bytes)) return true;
     }
     if (launches_.empty() || !region.histories.size) return false;
     for (const History* history = region.history(bytes.begin);
@@ -97,8 +95,15 @@ class Streams {
 
   struct Transfer {
     Work work;
-    Range bytes;
+    Range bytes;  // of which the first `width` in each `pitch` are moved
+    size_t width, pitch;
     bool writes;
+
+    bool overlaps(Range other) const {
+      if (bytes.end() <= other.begin || other.end() <= bytes.begin) return false;
+      const size_t column = other.begin > bytes.begin ? (other.begin - bytes.begin) % pitch : 0;
+      return column < width || column + other.size > pitch;
+    }
   };
 
   bool is_over(Work work) { return work.number <= waited_[work.stream]; }

@@ -32,6 +32,7 @@ struct Thread {
   uint3 index;
   State state;
   int64_t accesses;
+  int64_t last_access;  // its site, or -1
 
   // What it is waiting at.
   uint32_t site;

@@ -73,6 +73,7 @@ extern "C" {
 void attnlab_cuda_configure(dim3 grid, dim3 block, size_t shared_bytes = 0,
                             struct CUstream_st* stream = nullptr, bool is_cooperative = false);
 void attnlab_cuda_register_kernels(const void* const* table);
+void attnlab_cuda_note_suggestion(const void* kernel, int block_size);
 const void* attnlab_cuda_this_kernel();
 void attnlab_cuda_run(const attnlab_cuda::Body* body);
 void attnlab_cuda_variable(const volatile void* address, size_t bytes, const char* name,

@@ -153,6 +153,7 @@ cudaError_t cudaOccupancyMaxPotentialBlockSizeVariableSMem(int* grid_size, int* 
     cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, size, dynamic_bytes(size));
     if (blocks * size > best * *block_size) best = blocks, *block_size = size;
   }
+  attnlab_cuda_note_suggestion((const void*)kernel, *block_size);
   cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0);
   return *grid_size = best * sms, cudaSuccess;
 }

@@ -5,7 +5,7 @@
 
 namespace cooperative_groups {
 
-// Some lanes of a warp, a tile of several warps, or a block.
+// Some lanes of a warp, a tile of several warps, a block or the grid.
 class thread_group {
  public:
   EMULATED thread_group(unsigned size, unsigned rank, unsigned mask)
@@ -18,6 +18,7 @@ class thread_group {
   EMULATED void sync() const {
     if (mask_) return __syncwarp(mask_);
     if (size_ == blockDim.x * blockDim.y * blockDim.z) return __barrier_sync(0);
+    if (size_ > blockDim.x * blockDim.y * blockDim.z) return attnlab_cuda_grid_barrier();
     attnlab_cuda_tile_barrier(size_, nullptr, 0);
   }
 
@@ -53,6 +54,8 @@ class thread_block : public thread_group {
 class grid_group {
  public:
   using Count = unsigned long long;
+
+  EMULATED operator thread_group() const { return thread_group(size(), thread_rank(), 0); }
 
   static EMULATED bool is_valid() { return attnlab_cuda_is_cooperative(); }
   static EMULATED void sync() { attnlab_cuda_grid_barrier(); }

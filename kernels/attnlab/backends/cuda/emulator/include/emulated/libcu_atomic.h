@@ -1,4 +1,4 @@
-// <cuda/atomic>
+// <cuda/atomic> and <cuda/semaphore>
 #pragma once
 
 #include <atomic>
@@ -97,6 +97,9 @@ class Atomic {
   EMULATED T operator=(T x) const { return store(x), x; }
   EMULATED T operator+=(T x) const { return fetch_add(x) + x; }
   EMULATED T operator-=(T x) const { return fetch_sub(x) - x; }
+  EMULATED T operator&=(T x) const { return fetch_and(x) & x; }
+  EMULATED T operator|=(T x) const { return fetch_or(x) | x; }
+  EMULATED T operator^=(T x) const { return fetch_xor(x) ^ x; }
   EMULATED T operator++() const { return *this += 1; }
   EMULATED T operator--() const { return *this -= 1; }
   EMULATED T operator++(int) const { return fetch_add(1); }
@@ -127,6 +130,29 @@ struct atomic_ref : attnlab_cuda::Atomic<T, Scope, T&> {
   explicit atomic_ref(T& value) : attnlab_cuda::Atomic<T, Scope, T&>(value) {}
   using attnlab_cuda::Atomic<T, Scope, T&>::operator=;
 };
+
+template <thread_scope Scope, ptrdiff_t = INT_MAX>
+class counting_semaphore {
+ public:
+  constexpr explicit counting_semaphore(int count = 0) : count_(count) {}
+
+  EMULATED void release(int count = 1) { count_ += count; }
+  EMULATED bool try_acquire() {
+    for (int old = count_.load(); old > 0;) {
+      if (count_.compare_exchange_weak(old, old - 1, memory_order_acquire)) return true;
+    }
+    return false;
+  }
+  EMULATED void acquire() {
+    while (!try_acquire()) continue;
+  }
+
+ private:
+  atomic<int, Scope> count_;
+};
+
+template <thread_scope Scope>
+using binary_semaphore = counting_semaphore<Scope, 1>;
 
 namespace std {
 template <class T>
