@@ -66,7 +66,7 @@ def _instruction(text: str, registers: Registers) -> str:
 
 def translated(statement: AsmStatement) -> str:
     """One line of C++. Raises BadAsmError or UnsupportedAsmError."""
-    registers, pieces, labels = Registers(statement), [], []
+    registers, pieces, labels = Registers(statement), [], list[str]()
     for n, operand in enumerate(statement.operands):
         declared = (
             "auto&" if operand.access else "constexpr auto" if operand.letter == "n" else "auto"

@@ -196,12 +196,17 @@ __attribute__((noinline)) void access_in_pieces(Address address, size_t bytes, C
   }
 }
 
+// threadIdx and its kin.
+HOT bool is_built_in(Address address) {
+  return address - reinterpret_cast<Address>(&attnlab_cuda_ids) < sizeof attnlab_cuda_ids;
+}
+
 template <Op op>
 __attribute__((noinline)) void access(const volatile void* pointer, size_t bytes, Caller caller) {
   const Address address = reinterpret_cast<Address>(pointer);
   if (!running) return host_access(address, bytes, op);
   if (cursor.stack.holds(address)) return;
-  if (address - reinterpret_cast<Address>(&attnlab_cuda_ids) < sizeof attnlab_cuda_ids) return;
+  if (is_built_in(address)) return;
   if (bytes > 16 || (bytes | address) & (bytes - 1))
     return access_in_pieces<op>(address, bytes, caller);
   device_access<op>(address, bytes, caller, false);
@@ -222,7 +227,11 @@ __attribute__((noinline)) void repeated_access(Address address, Caller caller) {
 template <Op op, size_t bytes>
 HOT void sized_access(const void* pointer, Caller caller) {
   const Address address = reinterpret_cast<Address>(pointer);
-  if (!cursor.stack.holds(address)) return repeated_access<op, bytes>(address, caller);
+  if (!cursor.stack.holds(address)) {
+    if (op != Op::read || bytes != 4 || !is_built_in(address))
+      repeated_access<op, bytes>(address, caller);
+    return;
+  }
   if (op == Op::read && bytes == 4 && *static_cast<const uint32_t*>(pointer) == kUnsetVariable) {
     note_unset_local(caller);
   }

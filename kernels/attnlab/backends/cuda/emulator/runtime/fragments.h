@@ -44,12 +44,16 @@ HOT T nth(const void* registers, int i) {
   return value;
 }
 
+inline float halves[1 << 16];  // each one widened at the first mma
+
 HOT double read_element(Element type, const void* registers, int i) {
   switch (type) {
     case Element::f16:
-      return attnlab_cuda_widen_half(nth<uint16_t>(registers, i));
-    case Element::bf16:
-      return attnlab_cuda_widen_bfloat16(nth<uint16_t>(registers, i));
+      return halves[nth<uint16_t>(registers, i)];
+    case Element::bf16: {
+      const uint32_t wide = uint32_t{nth<uint16_t>(registers, i)} << 16;
+      return nth<float>(&wide, 0);
+    }
     case Element::tf32: {
       const uint32_t kept = nth<uint32_t>(registers, i) & ~0x1fffu;
       return nth<float>(&kept, 0);
@@ -88,8 +92,9 @@ struct Gathered {
 
   template <class Visit>
   HOT void each(Visit visit) {
-    for (int i = 0; i < rows * columns / kWarp; ++i) {
-      for (int lane = 0; lane < kWarp; ++lane) {
+    for (int lane = 0; lane < kWarp; ++lane) {
+#pragma GCC unroll 8
+      for (int i = 0; i < rows * columns / kWarp; ++i) {
         const Place place = place_of(lane, i);
         visit(at[place.row][place.column], lane, i);
       }
@@ -109,7 +114,7 @@ struct Gathered {
 };
 
 template <int kEach>
-void multiply_with(MatrixOperands* const (&lanes)[kWarp], MmaForm form, std::string& record) {
+HOT void multiply_with(MatrixOperands* const (&lanes)[kWarp], MmaForm form, std::string& record) {
   const int rows = form.rows, depth = form.depth;
   Gathered a(rows, depth, [=](int lane, int i) { return place_in_a(lane, i, kEach, rows); });
   Gathered b(depth, 8, [](int lane, int i) { return place_in_b(lane, i, kEach); });
@@ -124,6 +129,7 @@ void multiply_with(MatrixOperands* const (&lanes)[kWarp], MmaForm form, std::str
     double sums[8];
     std::copy_n(c.at[row], 8, sums);
     for (int k = 0; k < depth; ++k) {
+#pragma GCC unroll 8
       for (int n = 0; n < 8; ++n) sums[n] += a.at[row][k] * b.at[k][n];
     }
     std::copy_n(sums, 8, c.at[row]);
@@ -137,7 +143,14 @@ void multiply_with(MatrixOperands* const (&lanes)[kWarp], MmaForm form, std::str
 // gets all four matrices.
 inline int multiply_fragments(MatrixOperands* const (&lanes)[kWarp], std::string& record) {
   const MmaForm form = lanes[0]->form;
-  if (form.a == Element::f16 || form.a == Element::bf16) {
+  if (!halves[1]) {
+    for (int bits = 0; bits < 1 << 16; ++bits) halves[bits] = attnlab_cuda_widen_half(bits);
+  }
+  // With its form a constant, the usual one is quicker.
+  constexpr MmaForm kUsual = {Element::f16, Element::f16, Element::f32, 16, 16};
+  if (!memcmp(&form, &kUsual, sizeof form)) {
+    multiply_with<2>(lanes, kUsual, record);
+  } else if (form.a == Element::f16 || form.a == Element::bf16) {
     multiply_with<2>(lanes, form, record);
   } else if (form.a == Element::s8 || form.a == Element::u8) {
     multiply_with<4>(lanes, form, record);
