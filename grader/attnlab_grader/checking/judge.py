@@ -97,6 +97,10 @@ def _check(
     build_native: Callable[[], Program] = partial(backend.build, source, instrumented=False)
     if backend.is_native_portable and not fail_fast:
         build_native = in_background(build_native).result
+    for_target = None
+    is_started = backend.markers.placeholder not in source.code
+    if is_started and not fail_fast and any(budget.of_target for budget in exercise.budgets):
+        for_target = in_background(partial(backend.target_report, source, ()))
     program = cleanup.enter_context(contextlib.closing(backend.build(source, instrumented=True)))
     try:
         found = backend.signatures(program)
@@ -112,6 +116,7 @@ def _check(
         return _unchecked(exercise, "wrong-signature", f"{wanted}\n{has}")
 
     trial = Trial(exercise, Answer(backend, program, signatures), seed, fail_fast)
+    trial.compiling_for_target = for_target
     cleanup.callback(trial.stop_measuring)
     basic, *others = exercise.families
     trial.judge_family(basic)

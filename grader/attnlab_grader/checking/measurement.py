@@ -25,7 +25,9 @@ class Measurement:
         rng: np.random.Generator,
         stopwatch: Stopwatch | None = None,
         earlier: Sequence[Any] = (),
+        same_call_as: "Measurement | None" = None,
     ) -> None:
+        self._same_call_as = same_call_as
         self.counters = list(earlier)  # of each call
         self._answer = replace(answer, program=answer.program.clone())
         self._stopwatch = stopwatch
@@ -62,6 +64,9 @@ class Measurement:
         self, case: Case, *, threads: int = 1, find_races: bool = False, **settings: Any
     ) -> Any:
         """The backend's counters for one call. `settings` are the backend's own."""
+        if self._same_call_as:
+            self._same_call_as.reading()
+            return self._same_call_as.counters[0]
         result = self._answer.measure(case, threads=threads, find_races=find_races, **settings)
         if not result.passed:
             raise NotMeasurable(result, self._answer.backend)

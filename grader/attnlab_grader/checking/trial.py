@@ -47,8 +47,8 @@ class Trial:
         self.racy: tuple[Case, Finding] | None = None
         self.measurements: dict[str, Measurement] = {}
         self.counters: list[Any] = []  # of the calls that have had a say in the verdict
+        self.compiling_for_target: Future[Any] | None = None
         self._fused: Future[Program | None] | None = None
-        self._compiling_for_target: list[Future[Any]] = []
         self.diagnostician = Diagnostician(
             exercise.mistakes,
             self.run,
@@ -141,13 +141,16 @@ class Trial:
 
     def _measurement(self, budget: Budget) -> Measurement:
         if budget.name not in self.measurements:
-            wait(self._compiling_for_target if budget.of_target else [])  # or it is built twice
+            if budget.of_target and self.compiling_for_target:
+                wait([self.compiling_for_target])  # or it is built twice
+            twin = next((b for b in self.exercise.budgets if b.name == budget.same_call_as), None)
             self.measurements[budget.name] = Measurement(
                 budget,
                 self.answer,
                 self.rng(budget.name),
                 self.stopwatch if budget.timed else None,
                 self.counters if budget.of_target else (),
+                self._measurement(twin) if twin else None,
             )
         return self.measurements[budget.name]
 
@@ -156,12 +159,7 @@ class Trial:
         if any(family.both_ways for family in self.exercise.families):
             self._fused_build()
         for budget in self.exercise.budgets:
-            if budget.of_target:
-                compile_it = partial(
-                    self.answer.backend.target_report, self.answer.program.source, ()
-                )
-                self._compiling_for_target = [in_background(compile_it)]
-            elif not budget.timed:
+            if not (budget.timed or budget.of_target):
                 self._measurement(budget)
 
     def stop_measuring(self) -> None:

@@ -152,6 +152,9 @@ class Budget:
     advice: str
     requires: tuple[str, ...]
     timed: bool = False
+    same_call_as: str = (
+        ""  # an earlier budget that makes the same one call, which is then made once
+    )
     of_target: bool = False  # it reads what the target's own compiler says, and so comes last
 
 

@@ -234,6 +234,7 @@ _BUDGETS = [
         "K and V are fetched again for too few queries, or q or out is touched once for each key. "
         "Load a tile into shared memory once, for a block of at least 8 queries.",
         BASICS,
+        same_call_as="coalesced",
     ),
     Budget(
         "conflicts",
@@ -243,6 +244,7 @@ _BUDGETS = [
         "Lanes read down a column of a tile whose rows are a multiple of 32 words apart, so they "
         "all meet in one bank. Make the distance between rows odd.",
         (*BASICS, "traffic"),
+        same_call_as="coalesced",
     ),
     Budget(
         "skipping",
@@ -266,8 +268,8 @@ _BUDGETS = [
     ),
     parallel(
         3,
-        lambda rng: next(_cases([Prefill(B=2, Hq=4, Hkv=4, Lq=512)], rng)),
-        "at B = 2, Hq = 4, Lq = 512",
+        lambda rng: next(_cases([Prefill(B=2, Hq=4, Hkv=4, Lq=256)], rng)),
+        "at B = 2, Hq = 4, Lq = 256",
         (*BASICS, "traffic"),
     ),
     race_free(

@@ -212,6 +212,7 @@ EXERCISES = [
                 "A tree in shared memory needs a barrier at every level. Within a warp, use "
                 "__shfl_down_sync, which needs none.",
                 (*_TRACE_BASICS, "grid", "atomics"),
+                same_call_as="atomics",
             ),
             race_free(
                 4,

@@ -221,6 +221,7 @@ _BUDGETS = [
         _conflicts,
         "The eight rows of a matrix meet in the same banks. Keep every tile swizzled.",
         (*BASICS, "tensor"),
+        same_call_as="tensor",
     ),
     Budget(
         "registers",
@@ -230,6 +231,7 @@ _BUDGETS = [
         "Too much passes through shared memory in the loop. Keep the scores in registers, and let "
         "each ldmatrix feed two mma.",
         (*BASICS, "tensor", "conflicts"),
+        same_call_as="tensor",
     ),
     Budget(
         "overlap",
@@ -240,6 +242,7 @@ _BUDGETS = [
         "A copy is waited for as soon as it is started. Start the values before you multiply the "
         "keys, and the next keys before you multiply the values.",
         (*BASICS, "tensor"),
+        same_call_as="tensor",
     ),
     Budget(
         "skipping",
@@ -253,8 +256,8 @@ _BUDGETS = [
     ),
     parallel(
         2,
-        lambda rng: next(_cases([Tiles(B=2, Hq=4, Hkv=4, Lq=512)], rng)),
-        "at B = 2, Hq = 4, Lq = 512",
+        lambda rng: next(_cases([Tiles(B=2, Hq=4, Hkv=4, Lq=256)], rng)),
+        "at B = 2, Hq = 4, Lq = 256",
         (*BASICS, "tensor"),
     ),
     race_free(
