@@ -15,6 +15,7 @@ from attnlab.host import IS_MAC
 from attnlab.sandbox import Sandbox
 from attnlab_grader import check_source
 from attnlab_grader.checking import measurement
+from attnlab_grader.classroom.jobs.judge_main import _with_dropped
 from attnlab_grader.classroom.jobs.pools import local_pool
 from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.reports import html_report, json_report, text_report
@@ -304,3 +305,10 @@ def test_without_nvcc_a_class_gets_no_mark_for_cuda(no_nvcc, monkeypatch):
         assert pool.at_once == 1
     monkeypatch.setattr(measurement, "active_sandbox", lambda: Sandbox("none", ""))
     assert check_source("cuda_diagonal", EXERCISES["cuda_diagonal"].solution).status == "error"
+
+
+@pytest.mark.slow
+def test_a_budget_makes_its_own_call_if_the_one_that_it_shares_is_dropped():
+    exercise = _with_dropped(only(FLASH, "coalesced", "conflicts"), ["coalesced"])
+    verdict = check_source(exercise, edited(FLASH, ("std::max(D, Dv) | 1", "std::max(D, Dv)")))
+    assert [item.state for item in verdict.items] == ["passed", "passed", "failed"]

@@ -66,7 +66,8 @@ class Measurement:
         """The backend's counters for one call. `settings` are the backend's own."""
         if self._same_call_as:
             self._same_call_as.reading()
-            return self._same_call_as.counters[0]
+            if made := self._same_call_as.counters:  # not if that check has been dropped
+                return made[0]
         result = self._answer.measure(case, threads=threads, find_races=find_races, **settings)
         if not result.passed:
             raise NotMeasurable(result, self._answer.backend)
