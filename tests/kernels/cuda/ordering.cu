@@ -46,6 +46,12 @@ __device__ cuda::binary_semaphore<cuda::thread_scope_device> turn(1);
 
 __global__ void in_turn(int* p) { turn.acquire(), ++*p, turn.release(); }
 
+__global__ void use_the_heap(int* p, int index, int frees) {
+  int* own = new int[2]();
+  *p = own[index];
+  while (frees--) delete[] own;
+}
+
 __global__ void take_ticket(int* p, bool is_last_by_index) {
   if (is_last_by_index) {
     if (blockIdx.x < 4) atomicAdd(p, 1);
@@ -143,6 +149,9 @@ int main(int, char** argv) {
   if (is("threads end after a loop")) leave_a_loop<<<1, 4>>>(p);
   if (is("the last thread reads")) read_the_count<<<1, 64>>>(p);
   if (is("a semaphore")) in_turn<<<2, 3>>>(p);
+  if (is("beyond a kernel's allocation")) use_the_heap<<<1, 1>>>(p, 2, 1);
+  if (is("a kernel frees twice")) use_the_heap<<<1, 1>>>(p, 1, 2);
+  if (is("a kernel never frees")) use_the_heap<<<1, 1>>>(p, 1, 0);
   if (is("the last ticket resets")) take_ticket<<<4, 1>>>(p, false);
   if (is("the last block resets")) take_ticket<<<4, 1>>>(p, true);
   if (is("lanes store one value")) store_together<<<1, 32>>>(0);

@@ -32,7 +32,7 @@ ARCHITECTURES = [75, 80, 90]
 SPILLS = ["-Xptxas=-warn-spills,-warn-lmem-usage"]
 STEPS = [name for name, exercise in EXERCISES.items() if exercise.assignment == MMA.assignment]
 CUDA_EXERCISES = [name for name, e in EXERCISES.items() if e.backend is CUDA and name not in STEPS]
-RUN_ON_NO_GPU = ("groups", "producer_consumer", "wmma_shapes", "ptx_forms", "rounding")
+RUN_ON_NO_GPU = ("groups", "producer_consumer", "wmma_shapes", "ptx_forms", "rounding", "storage")
 SCALE = """\
 __global__ void multiply(View2<const float> x, View2<float> y, float by, int row) {
   y(row, threadIdx.x) = x(row, threadIdx.x) * by;

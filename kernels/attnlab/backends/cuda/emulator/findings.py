@@ -334,7 +334,7 @@ _EXPLANATIONS: dict[str, Callable[[Raw, RecordFormatter], Words]] = {
     "injected": says("injected", "{call} was made to fail"),
     "refused": _refused,
     "nested-launch": says("unsupported", "{who} calls a kernel. Only the host can here."),
-    "device-heap": says("unsupported", "{who} allocates memory. Only the host can here."),
+    "bad-device-free": says("api", "{who} frees what is not the start of a live allocation."),
     "host-memory": says("memory", "the host asked for {size}, and could not have it."),
     "too-long": says("timeout", "the emulator stops after 2^32 blocks and barriers."),
 }

@@ -1,7 +1,7 @@
 """What the emulator does not model is refused by name, and so is what only nvcc would reject."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from attnlab.backends.cuda.emulator.inline_asm import (
     ASM_WORDS,
@@ -28,10 +28,7 @@ _REPLACEMENTS = {
         "It needs Hopper, and the emulated card is an A100. Use mma, ldmatrix, cp.async and "
         "mbarrier.test_wait"
     ),
-    r"^Allocating": "Allocate with cudaMalloc on the host, and pass the pointer",
     r"^Dynamic parallelism": "Make that launch or call from the host",
-    r"^A static variable": "Use a __device__ variable outside the function",
-    r"^A variable template": "Declare one variable for each type",
     r"^A second host thread": "Make the calls from one thread, on several streams",
     r"^A barrier object": "Put it in shared memory, or use grid_group::sync",
     r"^cudaLaunchKernel": "Launch with <<< >>>, or from the file that defines the kernel",
@@ -48,12 +45,6 @@ _CUDA_NAME = re.compile(
 )
 _CUDA_NAMESPACE = re.compile(r"'(cooperative_groups|cg|nvcuda|cuda)\b")
 _MASKLESS = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all")
-_ANYWHERE = {
-    ("__cluster_dims__",): "A thread block cluster (__cluster_dims__)",
-}
-_ON_DEVICE = {
-    ("malloc", "free", "new", "delete"): "Allocating memory in a kernel ({word})",
-}
 _HOST_ONLY = ("throw", "try", "rand")
 _HOST_LIBRARY = ("vector", "string", "cout", "cerr", "sort", "map", "function")
 _HOST_THREADS = re.compile(r"pthread_create|thrd_create|_ZNSt6thread15_M_start_thread\w*|v?fork")
@@ -109,14 +100,14 @@ def refusing_threads(assembly: str) -> str:
 
 def check_outline(outline: Outline, locate: Locate) -> None:
     tokens = outline.tokens
-    owners = outline.owners()
+    owners, own = outline.owners(), {function.name for function in outline.functions}
 
     def where(at: int) -> Location | None:
         return locate(tokens.all[at].file, tokens.all[at].line)
 
     for at in range(len(tokens.words)):
         on_device = at in owners and owners[at].on_device
-        if feature := _unsupported_at(outline, at, on_device):
+        if feature := _unsupported_at(outline, at, on_device, own):
             raise unsupported(feature, where(at))
     for at in (at for at, word in enumerate(tokens.words) if word == "__shared__"):
         if "=" in map(tokens.word, outline.top_level(statement_around(tokens, at))):
@@ -124,9 +115,6 @@ def check_outline(outline: Outline, locate: Locate) -> None:
             raise CompileError(
                 f"A __shared__ variable cannot have an initial value. {advice}\n  {where(at)}"
             )
-    for declaration in outline.variables:
-        if tokens.words[declaration.start] == "template":
-            raise unsupported("A variable template in device memory", where(declaration.start))
     for at, problem in _wrong_side(outline):
         raise CompileError(f"{problem} nvcc would reject this.\n  {where(at)}")
 
@@ -146,21 +134,16 @@ def check_asm(outline: Outline, locate: Locate) -> None:
             raise CompileError(f"{error}\n  {where}") from None
 
 
-def _unsupported_at(outline: Outline, at: int, on_device: bool) -> str:
+def _unsupported_at(outline: Outline, at: int, on_device: bool, own: Container[str]) -> str:
     tokens = outline.tokens
     word = tokens.words[at]
-    if tokens.word(at - 1) in (".", "->") or tokens.words[at - 1 : at + 1] == ["=", "delete"]:
-        return ""
-    for words, feature in (_ANYWHERE | _ON_DEVICE if on_device else _ANYWHERE).items():
-        if word in words and (word in ("new", "delete") or tokens.word(at + 1) not in "=,;)["):
-            return feature.format(word=word)
-    if not on_device:
-        return ""
-    if starts_launch(tokens, at) or (re.match("cuda[A-Z]", word) and tokens.word(at + 1) == "("):
+    if word == "__cluster_dims__":
+        return "A thread block cluster (__cluster_dims__)"
+    is_call = tokens.word(at + 1) == "(" and tokens.word(at - 1) not in (".", "->")
+    if on_device and (
+        starts_launch(tokens, at) or (is_call and re.match("cuda[A-Z]", word) and word not in own)
+    ):
         return "Dynamic parallelism (a launch or a runtime call inside a kernel)"
-    allowed = {"const", "constexpr", "__shared__"}
-    if word == "static" and not allowed & set(tokens.words[at - 1 : at + 4]):
-        return "A static variable in a kernel"
     return ""
 
 

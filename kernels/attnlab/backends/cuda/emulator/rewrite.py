@@ -42,6 +42,11 @@ def _edits(outline: Outline) -> list[Edit]:
     tokens = outline.tokens
     edits = [_replace(pragma, "") for pragma in tokens.pragmas if _ONLY_FOR_NVCC.match(pragma.text)]
     owners = outline.owners()
+    templates = {
+        tokens.words[outline.declared_names(span)[0]]: _space(tokens, span)
+        for span in outline.variables
+        if tokens.words[span.start] == "template"
+    }
     for at, word in enumerate(tokens.words):
         if word == "__global__":
             edits.append(_replace(tokens.all[at], _ALIGNED_AS_A_KERNEL))
@@ -55,6 +60,10 @@ def _edits(outline: Outline) -> list[Edit]:
             edits.append(_asm(tokens, at))
         elif starts_launch(tokens, at):
             edits += _launch(tokens, at)
+        elif word == "static" and at in owners and not owners[at].on_host:
+            edits += _static(outline, at)
+        elif word in templates and at in owners and tokens.word(at + 1) == "<":
+            edits += _instance(tokens, at, templates[word])
         elif at in owners and owners[at].on_device and tokens.word(at + 1) == "(":
             edits += _device_call(tokens, at)
     by_address = not _LAUNCHES_BY_ADDRESS.isdisjoint(tokens.words)
@@ -294,12 +303,43 @@ def _registration(name: str, space: str) -> str:
     return f" static {_NAMESPACE}Variable attnlab_variable_{name}({arguments});"
 
 
+def _space(tokens: Tokens, declaration: range) -> str:
+    words = tokens.words[declaration.start : declaration.stop]
+    return next((space for space in ("managed", "constant") if f"__{space}__" in words), "global")
+
+
 def _variable(outline: Outline, span: range) -> Iterator[Edit]:
     tokens = outline.tokens
     words = {tokens.words[at] for at in tokens.outermost(span.start, span.stop)}
-    if words & {"extern", "__shared__"}:
+    if words & {"extern", "__shared__", "template"}:
         return
-    spaces = [space for space in ("managed", "constant") if f"__{space}__" in words]
     names = (tokens.words[at] for at in outline.declared_names(span))
-    registrations = (_registration(name, spaces[0] if spaces else "global") for name in names)
+    registrations = (_registration(name, _space(tokens, span)) for name in names)
     yield _replace(tokens.all[span.stop], ";" + "".join(registrations))
+
+
+def _static(outline: Outline, at: int) -> Iterator[Edit]:
+    """In device code, a static variable lies in global memory."""
+    tokens = outline.tokens
+    span = statement_around(tokens, at)
+    words = {tokens.word(n) for n in outline.top_level(span)}
+    is_method = (
+        tokens.word(next((n for n in outline.top_level(span) if tokens.words[n] in ("(", "=")), -1))
+        == "("
+    )
+    if not (is_method or words & {"const", "constexpr", "__shared__"}):
+        for name in (tokens.words[n] for n in outline.declared_names(span)):
+            call = f'{_NAMESPACE}registered({name}, "{name}", {_NAMESPACE}Space::global)'
+            yield _after(tokens.all[span.stop], f" {call};")
+
+
+def _instance(tokens: Tokens, at: int, space: str) -> Iterator[Edit]:
+    """A use of a variable template."""
+    start, end, depth = at, at + 1, 1
+    while tokens.word(start - 1) == "::":
+        start -= 1 + tokens.word(start - 2).isidentifier()
+    while depth and end + 1 < len(tokens.words):
+        end = tokens.partner(end + 1) if tokens.word(end + 1) == "(" else end + 1
+        depth += {"<": 1, ">": -1}.get(tokens.words[end], 0)
+    yield _before(tokens.all[start], f"{_NAMESPACE}registered(")
+    yield _after(tokens.all[end], f', "{tokens.words[at]}", {_NAMESPACE}Space::{space})')

@@ -30,7 +30,7 @@ cudaError_t release(const char* call, void* pointer, bool is_pinned) {
   Region* region = memory.at(address);
   const bool is_live = region && region->owns_zone && !region->freed;
   if (is_live && address == region->data.begin && is_pinned == (region->space == Space::pinned)) {
-    memory.release(*region);
+    memory.release(*region), memory.trim_quarantine();
   } else if (pointer) {
     report.add_finding(misuse("bad-free", call, region).add("address", address));
     return device.fail(cudaErrorInvalidValue);

@@ -34,7 +34,7 @@ EXPORT void __tsan_read_range(void* p, size_t bytes) { access<Op::read>(p, bytes
 EXPORT void __tsan_write_range(void* p, size_t bytes) { access<Op::write>(p, bytes, CALLER); }
 EXPORT void __asan_loadN_noabort(void* p, size_t bytes) { access<Op::read>(p, bytes, CALLER); }
 EXPORT void __asan_storeN_noabort(void* p, size_t bytes) { access<Op::write>(p, bytes, CALLER); }
-EXPORT void __tsan_vptr_update(void*, void*) {}
+EXPORT void __tsan_vptr_update(void* p, void*) { sized_access<Op::write, 8>(p, CALLER); }
 EXPORT void __tsan_init() {}
 EXPORT void __tsan_func_entry(void*) {}
 EXPORT void __tsan_func_exit() {}
@@ -60,7 +60,10 @@ FILL_HOOK(attnlab_trace_fill)
 FILL_HOOK(__asan_memset)
 
 EXPORT void* attnlab_trace_allocate(size_t bytes, size_t alignment, bool zeroed) {
-  if (running) launch->fault(cudaErrorLaunchFailure, finding("device-heap"));
+  if (running) {  // there may be thousands, so each has small guards
+    const Region* region = memory.allocate(Space::global, bytes, 1 << 14);
+    return region ? reinterpret_cast<void*>(region->data.begin) : nullptr;
+  }
   void* block = nullptr;
   if (posix_memalign(&block, std::max<size_t>(alignment, 16), bytes)) {
     report.stop(finding("host-memory").add("bytes", bytes));
@@ -70,7 +73,14 @@ EXPORT void* attnlab_trace_allocate(size_t bytes, size_t alignment, bool zeroed)
 }
 
 EXPORT void attnlab_trace_release(void* block) {
-  if (const Region* region = memory.at(reinterpret_cast<Address>(block))) {
+  Region* region = memory.at(reinterpret_cast<Address>(block));
+  if (running && block) {
+    const bool is_live = region && region->owns_zone && !region->freed;
+    if (is_live && region->data.begin == reinterpret_cast<Address>(block))
+      return memory.release(*region);
+    launch->fault(cudaErrorLaunchFailure, finding("bad-device-free"));
+  }
+  if (region) {
     report.stop(finding("host-free").raw("region", region->describe().str()));
   }
   host_heap.remove(block);

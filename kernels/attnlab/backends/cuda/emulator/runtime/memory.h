@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <memory>
 
@@ -142,9 +143,9 @@ class Memory {
   }
 
   // Null if it does not fit.
-  Region* allocate(Space space, size_t bytes) {
+  Region* allocate(Space space, size_t bytes, size_t least_guard = kGuardBytes) {
     if (bytes > kDeviceBytes - allocated_bytes) return nullptr;
-    const size_t guard = std::max(bytes / kGuardBytes + 1, size_t{1}) * kGuardBytes;
+    const size_t guard = (bytes / least_guard + 1) * least_guard;
     const Range zone = reserve(3 * guard);
     Region& region = add(space, "", zone, {zone.begin + guard, bytes});
     region.owns_zone = true;
@@ -166,9 +167,11 @@ class Memory {
     unmap(region.histories);
     region.histories = {};
     quarantine_.push_back(&region);
-    if (quarantine_.size() <= kQuarantined) return;
-    remove(*quarantine_.front());
-    quarantine_.erase(quarantine_.begin());
+  }
+
+  // Not during a launch, whose sites point to regions.
+  void trim_quarantine() {
+    for (; quarantine_.size() > kQuarantined; quarantine_.pop_front()) remove(*quarantine_.front());
   }
 
   std::vector<Region*> live_allocations() const {
@@ -204,7 +207,7 @@ class Memory {
   }
 
   Page pages_[kCachedPages];
-  std::vector<Region*> quarantine_;
+  std::deque<Region*> quarantine_;
 };
 
 inline Memory memory;

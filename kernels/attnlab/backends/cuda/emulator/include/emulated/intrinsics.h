@@ -47,12 +47,14 @@ EMULATED T saturated(double whole) {
 #define __sincosf sincosf
 #define sincosf(...) attnlab_cuda::sincosf(__VA_ARGS__)
 #define exp10f(x) attnlab_cuda::exp10f(x)
-#define rsqrt(x) attnlab_cuda::rsqrt(x)
-#define rsqrtf(x) attnlab_cuda::rsqrtf(x)
 #define sinpif(x) attnlab_cuda::sinpif(x)
 #define cospif(x) attnlab_cuda::cospif(x)
 #define sinpi(x) attnlab_cuda::sinpi(x)
 #define cospi(x) attnlab_cuda::cospi(x)
+#ifdef __CUDACC__
+#define rsqrt(x) attnlab_cuda::rsqrt(x)
+#define rsqrtf(x) attnlab_cuda::rsqrtf(x)
+#endif
 
 EMULATED float rcbrtf(float x) { return 1 / cbrtf(x); }
 EMULATED float norm3df(float x, float y, float z) { return hypotf(hypotf(x, y), z); }
@@ -183,6 +185,7 @@ EMULATED double __hiloint2double(int high, int low) {
   return __longlong_as_double(uint64_t(high) << 32 | unsigned(low));
 }
 
+#ifdef __CUDACC__  // a .cpp file that includes cuda_fp16.h may have its own
 // The same overloads as CUDA's, so that min(int, int64_t) is as ambiguous here as it is there.
 #define EMULATED_ORDER(Result, A, B)                                      \
   EMULATED Result min(A a, B b) { return (Result)a < (Result)b ? a : b; } \
@@ -208,6 +211,7 @@ EMULATED unsigned long long ullmin(unsigned long long a, unsigned long long b) {
 EMULATED unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 EMULATED long long llmin(long long a, long long b) { return min(a, b); }
 EMULATED long long llmax(long long a, long long b) { return max(a, b); }
+#endif
 
 // Caches are not modelled, so each hint is a plain access.
 #define EMULATED_LOAD(name)           \

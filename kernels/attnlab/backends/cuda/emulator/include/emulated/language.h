@@ -88,6 +88,14 @@ struct Variable {
   }
 };
 
+// For a variable that has no declaration to register it at: a template's instance, or a static one.
+template <class T>
+EMULATED T& registered(T& variable, const char* name, Space space) {
+  if (attnlab_cuda_space_of((const void*)&variable) == Space::unchecked)
+    Variable(variable, name, space);
+  return variable;
+}
+
 template <class To, class From>
 EMULATED To bits_as(From from) {
   union {
