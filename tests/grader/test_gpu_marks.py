@@ -106,7 +106,7 @@ LOSES = {
             ("b = blockIdx.z, h = blockIdx.y,", ""),
         ),
         "parallel",
-        "12.5%",
+        "25.0%, with 32 blocks",  # each launch has four
     ),
     "spills": (
         MMA,
