@@ -152,9 +152,7 @@ class Budget:
     advice: str
     requires: tuple[str, ...]
     timed: bool = False
-    same_call_as: str = (
-        ""  # an earlier budget that makes the same one call, which is then made once
-    )
+    same_call_as: str = ""  # an earlier budget whose one call serves this one too
     of_target: bool = False  # it reads what the target's own compiler says, and so comes last
 
 

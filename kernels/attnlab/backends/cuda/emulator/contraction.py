@@ -4,31 +4,23 @@ nvcc may fuse more, across statements. Nothing here needs the types: see emulate
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from attnlab.backends.cuda.emulator.tokens import Tokens
 
 MARK = "* ::attnlab_cuda::Fuse() *"
 
-_KEYWORDS = (
-    "return",
-    "else",
-    "do",
-    "case",
-    "if",
-    "for",
-    "while",
-    "switch",
-    "constexpr",
-    "operator",
-)
+# Parentheses after one of these hold no value.
+_HEADS = ("case", "if", "for", "while", "switch", "constexpr", "operator")
+_KEYWORDS = ("return", "else", "do", *_HEADS)
 _TYPE = re.compile(
     r"\*|&|(unsigned|signed|char|short|int|long|float|double|bool|void|auto|const|volatile|half|__half|__nv_bfloat16|(u?int\d+|size)_t)"
 )
 _ACCESS = (".", "->", "::")
 
 
-def fusable_stars(tokens: Tokens, body: range) -> Iterator[int]:
+def fusable_stars(tokens: Tokens, bodies: Iterable[range]) -> Iterator[int]:
     types = {
         tokens.word(at + 1)
         for at, word in enumerate(tokens.words)
@@ -36,7 +28,7 @@ def fusable_stars(tokens: Tokens, body: range) -> Iterator[int]:
     }
     typedefs = (at for at, word in enumerate(tokens.words) if word == "typedef")
     types |= {tokens.words[tokens.words.index(";", at) - 1] for at in typedefs}
-    for at in body:
+    for at in chain.from_iterable(bodies):
         if tokens.words[at] == "*" and _multiplies(tokens, at, types):
             before, after = _start_of_term(tokens, at) - 1, _end_of_factor(tokens, at + 1)
             while (tokens.word(before), tokens.word(after)) == ("(", ")") and not _ends_a_value(
@@ -53,7 +45,7 @@ def _is_name_or_number(word: str) -> bool:
 
 def _ends_a_value(tokens: Tokens, at: int) -> bool:
     if tokens.word(at) == ")":
-        return tokens.word(tokens.partner(at) - 1) not in _KEYWORDS[3:]
+        return tokens.word(tokens.partner(at) - 1) not in _HEADS
     return tokens.word(at) == "]" or _is_name_or_number(tokens.word(at))
 
 

@@ -29,8 +29,9 @@ def rewritten(
     """`on_host` is the same source without __CUDA_ARCH__, if it has any use for that."""
     tokens = outline.tokens
     edits = [_before(first, preamble) for first in tokens.all[:1]] + _edits(outline)
-    for function in outline.functions if fuses else []:
-        stars = contraction.fusable_stars(tokens, function.body) if function.on_device else []
+    if fuses:
+        bodies = (function.body for function in outline.functions if function.on_device)
+        stars = contraction.fusable_stars(tokens, bodies)
         edits += [_replace(tokens.all[at], contraction.MARK) for at in stars]
     edits += [_after(tokens.all[at], inlining.ATTRIBUTE) for at in inlined]
     if on_host:
