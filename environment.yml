@@ -20,8 +20,12 @@ dependencies:
   - pytest
   - pytest-xdist
   - hypothesis
-  # For installing the course itself, with no other index.
+  # For installing the course itself.
   - pip
   - setuptools
   - hatchling
   - editables
+  # conda-forge has no grammar for CUDA.
+  - pip:
+      - tree-sitter>=0.25
+      - tree-sitter-cuda>=0.21

@@ -22,7 +22,16 @@ from attnlab_grader.study.workspace import initialise
 ROOT = Path(__file__).parents[1]
 SETTINGS = Path(__file__).with_name("site")
 MANUAL = (
-    *("students", "setup", "gpu", "instructors", "submissions", "grading", "exercises"),
+    *(
+        "students",
+        "debugging",
+        "setup",
+        "gpu",
+        "instructors",
+        "submissions",
+        "grading",
+        "exercises",
+    ),
     *("checker", "emulator"),
     *("api", "inference", "models", "benchmarks", "architecture", "contributing"),
 )

@@ -11,6 +11,8 @@ ROOT = Path(__file__).parents[1]
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "kernels"), str(ROOT / "grader")])
 for name in ("ATTNLAB_SEED", "ATTNLAB_WORKSPACE", "ATTNLAB_EXCHANGE", "MPLBACKEND"):
     os.environ.pop(name, None)
+# Hundreds of checks fail on purpose. The fixture `searching` takes this away.
+os.environ["ATTNLAB_SEARCH_SECONDS"] = "0"
 # Tests run side by side, and idle OpenMP threads that spin would starve their neighbours.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -47,6 +49,12 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
         items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture
+def searching(monkeypatch):
+    """With time to spare, so that a busy machine finds the same lines."""
+    monkeypatch.setenv("ATTNLAB_SEARCH_SECONDS", "120")
 
 
 @pytest.fixture

@@ -1,18 +1,27 @@
-"""What a notebook calls: check, grade, hint, earlier_kernel, status and my_roofline."""
+"""What a notebook calls: check, grade, failing_case, hint, earlier_kernel, status, my_roofline."""
 
 import os
 from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 
+from attnlab.building.source import Source
 from attnlab.errors import AttnlabError, WithheldError
 from attnlab.kernel import Kernel
 from attnlab_grader.checking.judge import check_source
 from attnlab_grader.checking.verdict import NotCheckedError, Verdict
 from attnlab_grader.exercises import find_exercise
+from attnlab_grader.exercises.model import Exercise
+from attnlab_grader.exercises.reference import Reference, against
 from attnlab_grader.places import WALKTHROUGHS, find_workspace, material_root, require_workspace
 from attnlab_grader.reports import html_report, text_report
+from attnlab_grader.reports.excerpt import headline
+from attnlab_grader.study.failing_case import FailingCase
 from attnlab_grader.study.progress import Progress
 from attnlab_grader.study.saved_answers import load_answers, save_answer
 
+_USUAL_CASES = {"cpp": "flash_attention", "cuda": "cuda_flash_attention"}
 _hints_shown: Counter[str] = Counter()
 
 
@@ -27,6 +36,13 @@ class Report:
 
     def _repr_html_(self) -> str:
         return html_report(self.verdict)
+
+    @property
+    def case(self) -> FailingCase:
+        """The smallest case of the first failure."""
+        if not (case := FailingCase.of(self.verdict)):
+            raise AttnlabError(f"No case gives a wrong result. {headline(self.verdict)}")
+        return case
 
 
 class NotFullMarksError(AttnlabError):
@@ -45,12 +61,84 @@ def _kernel_named(name: str) -> Kernel:
     return kernel
 
 
-def check(kernel: Kernel | str, exercise: str | None = None, *, timing: bool = True) -> Report:
-    """Checks a kernel against the exercise of its name, and saves nothing."""
+def _in_a_notebook() -> bool:
+    from IPython.core.getipython import get_ipython
+
+    return hasattr(get_ipython(), "kernel") and not os.environ.get("NBGRADER_EXECUTION")
+
+
+def _checked(
+    exercise: Exercise,
+    source: Source,
+    timing: bool = True,
+    on_verdict: Callable[[Verdict], object] = lambda verdict: None,
+) -> Verdict:
+    """The marks are shown for as long as the search for the faulty line goes on."""
+    from IPython.display import display
+
+    shown = []
+
+    def show_marks(verdict: Verdict) -> None:
+        on_verdict(verdict)
+        if _in_a_notebook():
+            marks = {"text/html": html_report(verdict, marks_only=True)}
+            shown.append(display(marks, raw=True, display_id=True))
+
+    verdict = check_source(exercise, source, timing=timing, suspects=True, on_verdict=show_marks)
+    for output in shown:
+        output.update({"text/markdown": ""}, raw=True)
+    return verdict
+
+
+def _kernel(kernel: Kernel | str) -> Kernel:
     if not isinstance(kernel, Kernel | str):
         raise TypeError(f"check takes a %%kernel function or its name, not {type(kernel).__name__}")
-    kernel = _kernel_named(kernel) if isinstance(kernel, str) else kernel
-    return Report(check_source(exercise or kernel.name, kernel.source, timing=timing))
+    return _kernel_named(kernel) if isinstance(kernel, str) else kernel
+
+
+def _against(kernel: Kernel, name: str | None, reference: Reference) -> Exercise:
+    """By default with the cases of flash attention in the kernel's language."""
+    if not callable(reference):
+        raise TypeError(f"reference must be a function, not {type(reference).__name__}")
+    exercise = find_exercise(name or _USUAL_CASES[kernel.backend.name])
+    with closing(kernel.backend.build(kernel.source, instrumented=True)) as program:
+        matches = {
+            text: kernel.backend.matching(program, text.replace(exercise.name, kernel.name, 1))
+            for text in exercise.signatures
+        }
+    if not (found := {text: match for text, match in matches.items() if match}):
+        return exercise  # whose check names the signature that is wanted
+    return against(replace(exercise, instances=list(found)), reference, list(found.values()))
+
+
+def check(
+    kernel: Kernel | str,
+    exercise: str | None = None,
+    *,
+    timing: bool = True,
+    reference: Reference | None = None,
+) -> Report:
+    """Checks a kernel against the exercise of its name, and saves nothing.
+
+    With `reference`, a function of torch tensors, the expected values are its own.
+    """
+    kernel = _kernel(kernel)
+    if reference is None:
+        return Report(_checked(find_exercise(exercise or kernel.name), kernel.source, timing))
+    declared = _against(kernel, exercise, reference)
+    verdict = _checked(declared, kernel.source)
+    tried = {family.name for family in declared.families}
+    left_out = [f.name for f in find_exercise(declared.name).families if f.name not in tried]
+    note = f"Left out, as the reference or the kernel cannot take them: {', '.join(left_out)}."
+    message = "\n".join(filter(None, (verdict.message, note * bool(left_out))))
+    return Report(replace(verdict, exercise=kernel.name, message=message))
+
+
+def failing_case(kernel: Kernel | str, exercise: str | None = None) -> FailingCase:
+    """The smallest case of the first check that the kernel fails."""
+    kernel = _kernel(kernel)
+    verdict = check_source(exercise or kernel.name, kernel.source, timing=False, fail_fast=True)
+    return Report(verdict).case
 
 
 def grade(exercise: str, points: float | None = None) -> float:
@@ -60,21 +148,27 @@ def grade(exercise: str, points: float | None = None) -> float:
     """
     from IPython.display import display
 
-    source = _kernel_named(find_exercise(exercise).name).source
-    report = Report(check_source(exercise, source))
-    verdict = report.verdict
+    declared = find_exercise(exercise)
+    source, run_by = _kernel_named(declared.name).source, os.environ.get("NBGRADER_EXECUTION")
+    problems: dict[str, None] = {}
+
+    def save(verdict: Verdict) -> None:
+        if (workspace := find_workspace()) and not run_by and verdict.status != "not-started":
+            try:
+                save_answer(workspace, verdict, source.flattened())
+            except AttnlabError as error:
+                problems[f"This result was not saved for `attnlab status`: {error}"] = None
+
+    # Saved before the search too, which the student may stop.
+    report = Report(verdict := _checked(declared, source, on_verdict=save))
     if verdict.status == "error":  # a number here would be taken for a score
         raise NotCheckedError(repr(report))
-    run_by = os.environ.get("NBGRADER_EXECUTION")
     if run_by == "validate" and verdict.status != "passed":
         raise NotFullMarksError(repr(report))  # validate shows nothing of a cell but its error
     display(report)
-    workspace = find_workspace()
-    if workspace and not run_by and verdict.status != "not-started":
-        try:
-            save_answer(workspace, verdict, source.flattened())
-        except AttnlabError as error:
-            print(f"This result was not saved for `attnlab status`: {error}")
+    save(verdict)
+    for problem in problems:
+        print(problem)
     if points is None:
         return float(verdict.score)
     return min(round(points * verdict.score / verdict.max_score, 2), float(points))

@@ -28,6 +28,7 @@ class Finding:
     locations: tuple[Location, ...] = ()
     reason: str = ""  # finer than the kind: a "race" may be "two-writers" or "no-barrier"
     fields: Mapping[str, Any] = field(default_factory=dict, compare=False)  # such as the index
+    origin: Location | None = field(default=None, compare=False)  # where its memory was allocated
 
     def __str__(self) -> str:
         return "\n".join([self.message, *(f"  {location}" for location in self.locations)])

@@ -4,14 +4,18 @@ import os
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any, Self, cast
 
 from attnlab.backends.cpp.assembly import Loops, innermost_loops
 from attnlab.backends.cpp.backend import CPP
+from attnlab.backends.cpp.debugger import write_program
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.driver import Gpu
 from attnlab.backends.cuda.resources import Resources
 from attnlab.backends.interface import Backend, Program
+from attnlab.backends.mutation.values import Values
 from attnlab.backends.registry import backend_for
 from attnlab.building.source import Source
 from attnlab.errors import CompileError, KernelError, ToolchainError, Unavailable
@@ -137,6 +141,31 @@ class Kernel:
         defaults = self.backend.count_settings
         settings = {name: options.pop(name, default) for name, default in defaults.items()}
         return self._call("tracing", arguments, options, threads, settings).counters
+
+    def watch(self, *arguments: Any, threads: int = 1, **options: Any) -> Values:
+        """Runs once, and returns every value that each line assigned, and the first NaN.
+
+        If the kernel is stopped, they are the values up to there.
+        """
+        limits = Limits(self.time_limit * self.backend.probe_slowdown, memory=self.memory_limit)
+        call = Call(arguments, options, (), _thread_count(threads), limits, _print_now)
+        mutable = self.backend.build_mutable(self.source)
+        with closing(mutable.program), doing(f"watching {self.name}"):
+            mutable.logging()
+            try:
+                findings = self.backend.probe(mutable.program, call).findings
+            except KernelError as error:
+                findings = () if mutable.is_out_of_fuel else (error.finding,)
+        return Values(mutable, findings)
+
+    def gdb(
+        self, *arguments: Any, folder: str | Path = "", threads: int = 1, **options: Any
+    ) -> None:
+        """Saves this call as an unoptimised program, and prints the command that debugs it."""
+        self._require_cpp("gdb")
+        call = Call(arguments, options, threads=_thread_count(threads))
+        where = Path(folder or f"debug_{self.name}")
+        print(write_program(self.source, self._signatures(), call, where))
 
     def assembly(self, cell: str | None = None) -> Loops:
         """The innermost loops that the compiler made, busiest first. Index it to read one.

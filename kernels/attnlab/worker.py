@@ -151,8 +151,41 @@ class Worker:
         return WorkerDied(status)
 
 
-def _close(process: subprocess.Popen, channel: socket.socket, output: int) -> None:
-    end_process_group(process)
+class ForkedWorker(Worker):
+    """A copy of a worker that answers "fork". It starts many times faster than a new Python.
+
+    The next fork ends it, and so does the end of its parent. Its exit status is not known.
+    """
+
+    def __init__(self, parent: Worker) -> None:
+        self._parent = parent
+        self._channel, theirs = socket.socketpair()
+        self._output, output_end = os.pipe()
+        self.close = weakref.finalize(self, _close, None, self._channel, self._output)
+        try:
+            fds = [theirs.fileno(), output_end]
+            parent.ask({"do": "fork"}, seconds=60, on_output=len, fds=fds)
+        except (TimeoutError, WorkerDied) as error:
+            raise ToolchainError("No process could be started: a fork failed") from error
+        finally:
+            theirs.close()
+            os.close(output_end)
+
+    @property
+    def alive(self) -> bool:
+        return self.close.alive
+
+    def kill(self) -> None:
+        self._parent.kill()
+
+    def _death(self) -> WorkerDied:
+        self.close()
+        return WorkerDied(0)
+
+
+def _close(process: subprocess.Popen | None, channel: socket.socket, output: int) -> None:
+    if process:
+        end_process_group(process)
     channel.close()
     os.close(output)
 

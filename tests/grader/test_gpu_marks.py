@@ -63,7 +63,7 @@ LOSES = {
     ),
     "hidden from nvcc": (
         "cuda_diagonal",
-        "#ifndef __NVCC__\n"
+        "#define CAT(a, b) a##b\n#if !CAT(__NV, CC__)\n"
         + EXERCISES["cuda_diagonal"].solution
         + "#else\nvoid cuda_diagonal() {}\n#endif",
         "nvcc",
@@ -89,7 +89,7 @@ LOSES = {
             ("kCopyThreads, 0, stream", "kCopyThreads / 2, 0, stream"),
         ),
         "grid",
-        "4,688 blocks",
+        "4,399 blocks",
     ),
     "one block": (FLASH, unearned("one_block"), "parallel", "100.0%, with 1 block"),
     "a launch for each head": (
@@ -106,7 +106,7 @@ LOSES = {
             ("b = blockIdx.z, h = blockIdx.y,", ""),
         ),
         "parallel",
-        "25.0%, with 32 blocks",  # each launch has four
+        "25.6%, with 32 blocks",  # each launch has four
     ),
     "spills": (
         MMA,

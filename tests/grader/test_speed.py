@@ -16,7 +16,7 @@ from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import find_exercise
 from attnlab_grader.exercises.attention import simd, speed
 from attnlab_grader.exercises.attention.families import sized
-from attnlab_grader.exercises.model import Speed, Workload
+from attnlab_grader.exercises.model import Case, Speed, Workload
 from attnlab_grader.reports import text_report
 from attnlab_grader.study.workspace import initialise
 from tests.support import edited
@@ -24,11 +24,13 @@ from tests.support import edited
 PEAK = 100.0
 
 
-def race(monkeypatch, shares, peaks=(PEAK,)):
+def race(monkeypatch, shares, peaks=(PEAK,), on_processor=1.0):
     """The last of each list repeats."""
     shares, peaks = (itertools.chain(x, itertools.repeat(x[-1])) for x in (shares, peaks))
     monkeypatch.setattr(stopwatch, "peak_flops", lambda *_: next(peaks))
-    monkeypatch.setattr(stopwatch.Stopwatch, "_once", lambda *_: 1 / (PEAK * next(shares)))
+    laps = (stopwatch.Lap(1 / (PEAK * s), on_processor / (PEAK * s)) for s in shares)
+    monkeypatch.setattr(stopwatch.Stopwatch, "_once", lambda *_: next(laps))
+    monkeypatch.setattr(stopwatch, "PAUSE_SECONDS", 0)
     clock, workload = stopwatch.Stopwatch(None), Workload(lambda _: None, 1, simd.DENSE_BARS)
     found = clock.speed(workload, None)
     assert clock.speed(workload, None) is found
@@ -49,7 +51,26 @@ def test_rounds_go_on_while_a_higher_tier_is_within_reach(monkeypatch, shares, e
 
 
 def test_a_low_reading_of_the_peak_raises_nobody(monkeypatch):
-    assert race(monkeypatch, [0.5], [PEAK / 2, PEAK, PEAK / 2])[0] == 0.5
+    assert race(monkeypatch, [0.5], [PEAK / 2, PEAK, PEAK, PEAK, PEAK / 2])[0] == 0.5
+
+
+@pytest.mark.parametrize(
+    "shares, how",
+    [
+        ([0.05], {"on_processor": 0.25}),  # other programs take turns on its core
+        ([0.4], {"peaks": [PEAK, PEAK / 2]}),  # one shares the core's arithmetic
+    ],
+)
+def test_a_busy_machine_is_noticed_unless_every_tier_is_reached(monkeypatch, shares, how):
+    with pytest.raises(stopwatch.BusyMachine):
+        race(monkeypatch, shares, **how)
+    assert race(monkeypatch, [0.7], **how)[0] == 0.7
+
+
+def test_a_busy_machine_is_tried_again(monkeypatch):
+    rounds = stopwatch.MOST_ROUNDS + 5
+    peaks = [PEAK, *[PEAK / 2] * rounds, PEAK]
+    assert race(monkeypatch, [0.4] * rounds + [0.8], peaks) == (0.8, rounds + 1)
 
 
 @pytest.fixture
@@ -73,6 +94,25 @@ def test_each_tier_has_its_points(small_workloads, monkeypatch, shares, points, 
     report = " ".join(text_report(verdict).split())
     assert "torch reaches 50%" in report
     assert ("vec::fma calls come to 100% of the work" in report) == bool(cause)
+
+
+def test_a_busy_machine_gives_no_mark_and_blames_no_line(small_workloads, monkeypatch):
+    def busy(*_):
+        raise stopwatch.BusyMachine
+
+    monkeypatch.setattr(stopwatch.Stopwatch, "_speed_beside_peak", busy)
+    verdict = check_source(small_workloads, small_workloads.solution)
+    assert (verdict.status, verdict.failures()) == ("error", [])
+    assert "too busy" in text_report(verdict) and "of 40" not in text_report(verdict)
+
+
+def test_a_time_is_confirmed_from_outside_the_answers_process(monkeypatch):
+    backend = simd.EXERCISE.backend
+    sleeps = "#include <unistd.h>\nvoid f() { usleep(50000); }"
+    runner, real = backend.build(Source("f", sleeps), instrumented=False), backend.run
+    monkeypatch.setattr(backend, "run", lambda *a: replace(real(*a), seconds=[1e-9]))
+    assert stopwatch.Stopwatch(Answer(backend, runner, ())).seconds(Case("", {}, {}), 1) > 0.04
+    runner.close()
 
 
 def test_an_answer_that_skips_the_timed_work_is_not_timed(small_workloads):
@@ -103,6 +143,7 @@ def test_an_instructor_calibrates_and_releases(small_workloads, tmp_path, monkey
     initialise(tmp_path, instructor=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(stopwatch, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(stopwatch, "_QUIET_SHARE", 0)  # other tests are running
     assert [reading.rounds for reading in calibration.measure_key()] == [1, 1]
     monkeypatch.setattr(calibration, "measure_key", lambda: [Speed(40, 100, 1), Speed(20, 100, 1)])
     assert main(["calibrate"]) == main(["calibrate"]) == main(["release", "07_simd"]) == 0

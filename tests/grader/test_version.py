@@ -12,7 +12,8 @@ from tests.support import ROOT, run_python
 NO_PART_IN_A_VERDICT = """
     __init__.py files.py host.py waiting.py timing/__init__.py timing/caches.py
     magic/__init__.py magic/progress.py
-    cells.py places.py storage.py study/__init__.py study/progress.py study/saved_answers.py
+    cells.py places.py storage.py study/__init__.py study/progress.py study/failing_case.py
+    study/saved_answers.py
     classroom/__init__.py classroom/jobs/__init__.py classroom/intake/__init__.py
     classroom/intake/answers.py classroom/intake/sheet.py classroom/intake/written.py
 """

@@ -1,6 +1,6 @@
 """Wrong answers to assignments 11 to 13, and the cause that the checker should name."""
 
-from tests.grader.wrong_kernels import wrong
+from tests.grader.wrong_kernels import ITS_LINE, wrong
 
 WRONG_INFERENCE = []
 
@@ -37,7 +37,7 @@ decode(
     "partial.out[d] = T(partial.out[d] + weight * v_j(d));",
 )
 decode("only whole vectors", "vector-tail", "d < q_h.shape[0]", "d < q_h.shape[0] / 8 * 8")
-decode("lse in base 2", "base-2", "std::log(total)", "std::log2(total)")
+decode("lse in base 2", ITS_LINE, "std::log(total)", "std::log2(total)")
 decode("an empty cache", "empty", "if (top == -INFINITY) return -INFINITY;", "")
 
 FILLED = "entry == last ? last_page_len(b) : page_size"

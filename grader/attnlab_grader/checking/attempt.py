@@ -29,6 +29,7 @@ class Attempt:
     actual: Outputs = field(default_factory=dict)
     mismatches: tuple[Mismatch, ...] = ()  # one for each wrong output, in the case's order
     passes_alone: bool = False  # on one thread
+    threads: int = 1  # that it was given
 
     @property
     def passed(self) -> bool:
@@ -127,17 +128,16 @@ class Answer:
         arguments = {name: _fresh(argument) for name, argument in case.arguments.items()}
         printed: list[str] = []
         given = list(arguments.values())
-        call = Call(
-            given, case.options, self.signatures, threads, limits, printed.append, find_races
-        )
+        call = Call(given, case.options, self.signatures, threads, limits, printed.append)
+        call = replace(call, find_races=find_races, is_sealed=limits is BUDGET_LIMITS)
         try:
             if settings is None:
                 outcome = self.backend.run(self.program, call)
             else:
                 outcome = self.backend.probe(self.program, call, **settings)
         except KernelError as error:
-            return Attempt(case, "".join(printed), stop=error.finding)
-        result = Attempt(case, "".join(printed), outcome)
+            return Attempt(case, "".join(printed), stop=error.finding, threads=threads)
+        result = Attempt(case, "".join(printed), outcome, threads=threads)
         if outcome.is_fault_injected:
             return result
         if outcome.fault:

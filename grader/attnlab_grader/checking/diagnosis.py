@@ -7,7 +7,7 @@ from attnlab.backends.interface import Backend
 from attnlab.errors import Finding
 from attnlab_grader.checking.attempt import Attempt
 from attnlab_grader.checking.formulas import best_match, predicts
-from attnlab_grader.checking.verdict import Failure
+from attnlab_grader.checking.verdict import Basis, Example, Failure
 from attnlab_grader.exercises.model import Case, Cause, Mistake, Symptom
 
 SLOW_TO_REPEAT = ("timeout", "memory")
@@ -42,28 +42,30 @@ class Diagnostician:
     _shrunk_for: set[Cause] = field(default_factory=set)
 
     def diagnose(
-        self, family: Sequence[Attempt], advice: Cause, *, is_basic: bool, inherited: Cause | None
+        self, family: Sequence[Attempt], advice: Cause, *, inherited: Failure | None
     ) -> Failure:
         """`advice` is about what this family tests. `inherited` is why a simpler one failed."""
         failed = next(attempt for attempt in family if not attempt.passed)
+        basis: Basis = "finding"
         if fault := _fault(failed):
-            is_new_here = not is_basic and (not inherited or inherited.name != fault)
-            cause = self._explain_fault(
-                failed, fault, (inherited or advice) if is_new_here else None
+            is_new = not inherited or inherited.cause.name != fault
+            cause = (
+                self._explain_fault(failed, fault) if is_new or not inherited else inherited.cause
             )
         else:
-            cause = self._explain_numbers(failed, family, advice, inherited)
+            cause, basis = self._explain_numbers(failed, family, advice, inherited)
         if cause not in self._shrunk_for and cause.name not in (*SLOW_TO_REPEAT, _LEFT_OVER.name):
             self._shrunk_for.add(cause)
             failed = self._shrink(failed, cause)
         suspect = failed.outcome.suspect
         evidence = suspect if suspect and suspect.kind == cause.name else _evidence(failed)
-        return Failure(cause, failed.case.description, evidence, failed.mismatch, failed.printed)
+        shown = failed.case.description, evidence, failed.mismatch, failed.printed
+        return Failure(cause, *shown, basis, Example(failed.case, failed.threads))
 
-    def _explain_fault(self, failed: Attempt, fault: str, advice: Cause | None) -> Cause:
+    def _explain_fault(self, failed: Attempt, fault: str) -> Cause:
         reason = failed.stop.reason if failed.stop else ""
         cause = Cause(fault, self.backend.likely_cause(fault, reason))
-        context = (self._experiment(failed) or advice) if fault in _NEED_CONTEXT else None
+        context = self._experiment(failed) if fault in _NEED_CONTEXT else None
         if not context or context is _LEFT_OVER:
             return context or cause
         # The finding itself already says that an index is out of bounds.
@@ -71,28 +73,24 @@ class Diagnostician:
         return Cause(fault, lead + context.sentence)
 
     def _explain_numbers(
-        self, failed: Attempt, family: Sequence[Attempt], advice: Cause, inherited: Cause | None
-    ) -> Cause:
+        self, failed: Attempt, family: Sequence[Attempt], advice: Cause, inherited: Failure | None
+    ) -> tuple[Cause, Basis]:
         if failed.passes_alone and self.on_threads:
-            return self.on_threads
+            return self.on_threads, "experiment"
         match = best_match(self.mistakes, failed, family)
-        if inherited:  # two bugs together match a third's formula only by chance
-            others = sum(not attempt.passed for attempt in family) > 1
-            return match.cause if match and match.is_corroborated and others else inherited
-        if match and match.is_corroborated:
-            return match.cause
+        others = sum(not attempt.passed for attempt in family) > 1
+        # Two bugs together match a third's formula only by chance.
+        if match and match.is_corroborated and (others or not inherited):
+            return match.cause, "formula"
+        if inherited:
+            return inherited.cause, inherited.basis
         # One that a right result has too is most likely harmless.
         suspects = (attempt.outcome.suspect for attempt in family if attempt.passed)
         if (suspect := failed.outcome.suspect) and not any(suspects):
-            return Cause(suspect.kind, f"A guess: {self.backend.likely_cause(suspect.kind)}")
+            return Cause(suspect.kind, self.backend.likely_cause(suspect.kind)), "guess"
         if cause := self._experiment(failed):
-            return cause
-        if match:
-            return Cause(
-                match.cause.name,
-                f"A guess, which fits this case but not all: {match.cause.sentence}",
-            )
-        return advice
+            return cause, "experiment"
+        return match.cause if match else advice, "guess"
 
     def _experiment(self, failed: Attempt) -> Cause | None:
         """Removes one difficulty at a time, until the failure goes away."""

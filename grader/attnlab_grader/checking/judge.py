@@ -19,6 +19,7 @@ from attnlab.errors import (
 )
 from attnlab_grader.checking.attempt import Answer
 from attnlab_grader.checking.background import in_background
+from attnlab_grader.checking.suspects import with_suspects
 from attnlab_grader.checking.trial import Trial
 from attnlab_grader.checking.verdict import Item, Status, Verdict
 from attnlab_grader.exercises import find_exercise
@@ -44,10 +45,15 @@ def check_source(
     seed: int | None = None,
     timing: bool = True,
     fail_fast: bool = False,
+    suspects: bool = False,
+    on_verdict: Callable[[Verdict], object] = lambda verdict: None,
 ) -> Verdict:
     """Whatever the answer does, the result is a verdict. A fault of the machine's is "error".
 
     With `fail_fast` the check ends at its first failure, and the rest is left waiting.
+
+    With `suspects`, a failed check goes on to look for the faulty lines, which takes seconds and
+    changes no mark. `on_verdict` is given the verdict before that.
     """
     exercise = find_exercise(exercise) if isinstance(exercise, str) else exercise
     seed = grading_seed() if seed is None else seed
@@ -55,7 +61,10 @@ def check_source(
     try:
         source = Source(exercise.name, answer) if isinstance(answer, str) else answer
         with contextlib.ExitStack() as cleanup:
-            return _check(exercise, _with_missing_steps(exercise, source), seed, fail_fast, cleanup)
+            source = _with_missing_steps(exercise, source)
+            return _check(
+                exercise, source, seed, fail_fast, on_verdict if suspects else None, cleanup
+            )
     except RefusedError as error:
         return _unchecked(exercise, "refused", str(error))
     except CompileError as error:
@@ -86,7 +95,12 @@ def _still_to_write(exercise: Exercise, stop: Finding | None) -> str:
 
 
 def _check(
-    exercise: Exercise, source: Source, seed: int, fail_fast: bool, cleanup: contextlib.ExitStack
+    exercise: Exercise,
+    source: Source,
+    seed: int,
+    fail_fast: bool,
+    before_suspects: Callable[[Verdict], object] | None,
+    cleanup: contextlib.ExitStack,
 ) -> Verdict:
     backend = exercise.backend
     wanted = "\n  ".join(["The checker calls this function:", *exercise.signatures])
@@ -94,7 +108,8 @@ def _check(
         problem = f"{wanted}\nThe answer has no function of that name."
         return _unchecked(exercise, "wrong-signature", problem)
 
-    build_native: Callable[[], Program] = partial(backend.build, source, instrumented=False)
+    backend.require_one_program(source)
+    build_native: Callable[[], Program] = partial(backend.build_as_marked, source)
     if backend.is_native_portable and not fail_fast:
         build_native = in_background(build_native).result
     for_target = None
@@ -126,6 +141,8 @@ def _check(
         trial.start_measuring()
     for family in others:
         trial.judge_family(family)
+    if trial.passed_cases and not trial.has_stopped:
+        trial.start_other_machines()
     for budget in takewhile(lambda budget: not budget.timed, exercise.budgets):
         trial.judge_budget(budget)
     native = None
@@ -139,8 +156,14 @@ def _check(
         backend.self_test(instrumented=True)
         if native:
             backend.self_test(instrumented=False)
+    if trial.busy:
+        return Verdict(exercise.name, "error", exercise.points, items, str(trial.busy))
     status: Status = "passed" if all(item.is_earned for item in items) else "failed"
-    return Verdict(exercise.name, status, exercise.points, items, (native or program).warnings)
+    verdict = Verdict(exercise.name, status, exercise.points, items, (native or program).warnings)
+    if status == "passed" or not before_suspects:
+        return verdict
+    before_suspects(verdict)
+    return with_suspects(verdict, exercise, trial.answer, trial.tried)
 
 
 def _ended_abruptly(item: Item) -> bool:

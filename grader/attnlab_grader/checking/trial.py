@@ -5,6 +5,7 @@ Where every machine can run the native build too, that then has to agree.
 """
 
 import zlib
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -20,9 +21,9 @@ from attnlab_grader.checking.attempt import Answer, Attempt
 from attnlab_grader.checking.background import in_background
 from attnlab_grader.checking.diagnosis import SLOW_TO_REPEAT, Diagnostician
 from attnlab_grader.checking.measurement import Measurement
-from attnlab_grader.checking.stopwatch import Stopwatch
+from attnlab_grader.checking.stopwatch import BusyMachine, Stopwatch
 from attnlab_grader.checking.unmeasurable import NotMeasurable
-from attnlab_grader.checking.verdict import Failure, Item
+from attnlab_grader.checking.verdict import Example, Failure, Item
 from attnlab_grader.exercises.model import Budget, Case, Cause, Exercise, Family, Reading
 
 THREADS = 4
@@ -44,10 +45,13 @@ class Trial:
         self.stopwatch: Stopwatch | None = None
         self.items: dict[str, Item] = {}
         self.passed_cases: dict[str, list[Case]] = {}
+        self.tried: list[tuple[str, Attempt]] = []  # with the name of each one's family
+        self.busy: BusyMachine | None = None
         self.racy: tuple[Case, Finding] | None = None
         self.measurements: dict[str, Measurement] = {}
         self.counters: list[Any] = []  # of the calls that have had a say in the verdict
         self.compiling_for_target: Future[Any] | None = None
+        self._elsewhere: list[Future[dict[str, Failure]]] = []
         self._fused: Future[Program | None] | None = None
         self.diagnostician = Diagnostician(
             exercise.mistakes,
@@ -96,8 +100,8 @@ class Trial:
         simpler = (
             self.items[name].failure for name in (basic, family.builds_on) if name in self.items
         )
-        inherited = next((failure.cause for failure in simpler if failure), None)
-        if inherited and inherited.name in SLOW_TO_REPEAT:
+        inherited = next(filter(None, simpler), None)
+        if inherited and inherited.cause.name in SLOW_TO_REPEAT:
             self.items[item.name] = replace(item, state="waiting", detail=f"waits for {basic}")
             return
         attempts: list[Attempt] = []
@@ -106,17 +110,16 @@ class Trial:
                 attempts.append(self.run(case))
             if attempts[-1].stop:  # wrong numbers are worth collecting more of; crashes are not
                 break
+        self.tried += ((family.name, attempt) for attempt in attempts)
         if all(attempt.passed for attempt in attempts):
             self.passed_cases[family.name] = [attempt.case for attempt in attempts]
             self.counters += (attempt.outcome.counters for attempt in attempts)
             if family.both_ways:
                 item = self._with_fusing(item, family)
         else:
-            advice, is_basic = Cause(family.name, family.advice), family.name == basic
+            advice = Cause(family.name, family.advice)
             with self._doing(family), doing("looking for the cause"):
-                failure = self.diagnostician.diagnose(
-                    attempts, advice, is_basic=is_basic, inherited=inherited
-                )
+                failure = self.diagnostician.diagnose(attempts, advice, inherited=inherited)
             item = replace(item, state="failed", failure=failure)
         self.items[item.name] = item
 
@@ -147,7 +150,7 @@ class Trial:
             self.measurements[budget.name] = Measurement(
                 budget,
                 self.answer,
-                self.rng(budget.name),
+                self.rng(budget.same_call_as or budget.name),  # so that both draw one shape
                 self.stopwatch if budget.timed else None,
                 self.counters if budget.of_target else (),
                 self._measurement(twin) if twin else None,
@@ -188,10 +191,16 @@ class Trial:
         try:
             with self._doing(budget):
                 reading = self._read(budget)
+        except BusyMachine as problem:
+            self.busy = problem
+            self.items[budget.name] = item("waiting", "not timed, as the machine was busy")
+            return
         except NotMeasurable as problem:
             self.items[budget.name] = item("failed", failure=problem.failure)
             return
         failure = Failure(Cause(budget.name, budget.advice), finding=reading.finding)
+        if self.racy and budget.name == self.exercise.race_budget:
+            failure = replace(failure, example=Example(self.racy[0], THREADS))
         self.items[budget.name] = (
             item(
                 "passed" if reading.is_checked else "unchecked", reading.text, None, reading.figures
@@ -200,18 +209,40 @@ class Trial:
             else item("failed", reading.text, failure, reading.figures)
         )
 
+    def _try_elsewhere(self, build: Callable[[], Program], why: str) -> dict[str, Failure]:
+        with closing(build()) as program:
+            answer = replace(self.answer, program=program)
+            return self._failures(partial(answer.probe, threads=1), Cause("vector-width", why))
+
+    def start_other_machines(self) -> None:
+        """Once the families have been judged."""
+        others = self.answer.backend.other_machines(self.answer.program.source)
+        self._elsewhere = [
+            in_background(partial(self._try_elsewhere, build, why)) for why, build in others.items()
+        ]
+
+    def _failures(self, run: Callable[[Case], Attempt], cause: Cause) -> dict[str, Failure]:
+        """Of the families that have passed."""
+        failures = {}
+        for name, cases in self.passed_cases.items():
+            if failed := next((result for result in map(run, cases) if not result.passed), None):
+                shown = failed.case.description, failed.stop, failed.mismatch
+                example = Example(failed.case, failed.threads)
+                failures[name] = Failure(cause, *shown, "", "experiment", example)
+        return failures
+
     def confirm(self, program: Program) -> None:
-        """Fails each family that the native build gets wrong, and whatever requires it."""
+        """Fails each family that another build gets wrong, and whatever requires it."""
         # On real threads a race shows only sometimes, and it has been marked already.
         threads = 1 if self.racy else 2
         native = replace(self.answer, program=program)
         self.stopwatch = Stopwatch(native)
         cause = Cause("undefined-behaviour", native.backend.why_builds_differ(program.source))
-        for name, cases in self.passed_cases.items():
-            results = (native.run(case, threads=threads) for case in cases)
-            if failed := next((result for result in results if not result.passed), None):
-                failure = Failure(cause, failed.case.description, failed.stop, failed.mismatch)
-                self.items[name] = replace(self.items[name], state="failed", failure=failure)
+        failures = self._failures(partial(native.run, threads=threads), cause)
+        for elsewhere in self._elsewhere:
+            failures |= elsewhere.result()
+        for name, failure in failures.items():
+            self.items[name] = replace(self.items[name], state="failed", failure=failure)
         for budget in self.exercise.budgets:
             if budget.name in self.items and self._missing(budget):
                 self.judge_budget(budget)

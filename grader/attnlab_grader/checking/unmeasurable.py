@@ -2,7 +2,7 @@
 
 from attnlab.backends.interface import Backend
 from attnlab_grader.checking.attempt import Attempt
-from attnlab_grader.checking.verdict import Failure
+from attnlab_grader.checking.verdict import Basis, Example, Failure
 from attnlab_grader.exercises.model import Cause
 
 _AT_SCALE = Cause(
@@ -20,4 +20,8 @@ class NotMeasurable(Exception):
         if finding and finding.kind not in _EXPLAINED_BY_SIZE:
             cause = Cause(finding.kind, backend.likely_cause(finding.kind))
         case = failed.case.description
-        self.failure = Failure(cause, case, finding, failed.mismatch, failed.printed)
+        basis: Basis = "guess" if cause is _AT_SCALE else "finding"
+        example = Example(failed.case, failed.threads)
+        self.failure = Failure(
+            cause, case, finding, failed.mismatch, failed.printed, basis, example
+        )

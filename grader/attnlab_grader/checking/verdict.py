@@ -1,13 +1,13 @@
 """What the checker concluded. The reports only put this into words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from attnlab.errors import AttnlabError, Finding
-from attnlab_grader.exercises.model import Cause
+from attnlab.errors import AttnlabError, Finding, Location
+from attnlab_grader.exercises.model import Case, Cause
 
 # "error" is a fault of the machine. It says nothing about the answer, and has no score.
 Status = Literal[
@@ -35,12 +35,34 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class Example:
+    """A call that fails."""
+
+    case: Case
+    threads: int
+
+
+# How a cause is known: it was seen or measured, the output equals a wrong formula's, the failure
+# went away with a difficulty, an edit removed it, or it is only what often causes such a failure.
+Basis = Literal["finding", "formula", "experiment", "repair", "guess"]
+
+
+@dataclass(frozen=True)
 class Failure:
     cause: Cause
     case: str = ""
     finding: Finding | None = None
     mismatch: Mismatch | None = None
     printed: str = ""
+    basis: Basis = "finding"
+    example: Example | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    place: Location
+    reason: str
+    listing: tuple[tuple[int, str], ...]  # the lines round it, by number
 
 
 @dataclass(frozen=True)
@@ -75,6 +97,7 @@ class Verdict:
     max_score: int
     items: tuple[Item, ...] = ()
     message: str = ""  # why nothing could be run, or the compiler's warnings
+    suspects: tuple[Suspect, ...] = ()  # likeliest first
 
     @property
     def score(self) -> int:
@@ -85,6 +108,8 @@ class Verdict:
         by_cause: dict[object, tuple[list[str], Failure]] = {}
         for item in self.items:
             if failure := item.failure:
-                lines = failure.finding.locations if failure.finding else ()
-                by_cause.setdefault((failure.cause, lines), ([], failure))[0].append(item.name)
+                key: object = failure.cause
+                if (finding := failure.finding) and finding.locations:  # whatever the family
+                    key = finding.kind, finding.origin or finding.locations
+                by_cause.setdefault(key, ([], failure))[0].append(item.name)
         return list(by_cause.values())

@@ -15,12 +15,14 @@ import attnlab
 from attnlab.errors import AttnlabError
 from attnlab.waiting import shown_on_a_terminal
 from attnlab_grader.checking.judge import check_source
+from attnlab_grader.checking.verdict import Verdict
 from attnlab_grader.commands import cuda, doctor, study
 from attnlab_grader.commands.answer_files import read_answer
 from attnlab_grader.commands.course_options import add_course_commands
 from attnlab_grader.exercises import all_exercises, find_exercise
 from attnlab_grader.notebook import hint_text
 from attnlab_grader.reports import json_report, text_report
+from attnlab_grader.reports.as_text import text_of_marks
 
 Arguments = argparse.Namespace
 
@@ -67,9 +69,20 @@ def _hint(arguments: Arguments) -> int:
 def _check(arguments: Arguments) -> int:
     exercise = find_exercise(arguments.exercise)
     answer = read_answer(arguments.file, exercise)
+    printed = ""
+
+    def print_marks(verdict: Verdict) -> None:
+        nonlocal printed
+        if not arguments.json:
+            printed = f"{text_of_marks(verdict)}\n"
+            print("\x1b[K" * sys.stdout.isatty() + printed, end="", flush=True)
+
     with shown_on_a_terminal():
-        verdict = check_source(exercise, answer, timing=not arguments.no_timing)
-    print(json.dumps(json_report(verdict), indent=2) if arguments.json else text_report(verdict))
+        verdict = check_source(
+            exercise, answer, timing=not arguments.no_timing, suspects=True, on_verdict=print_marks
+        )
+    report = json.dumps(json_report(verdict), indent=2) if arguments.json else text_report(verdict)
+    print(report.removeprefix(printed))
     return {"passed": 0, "error": 2}.get(verdict.status, 1)
 
 

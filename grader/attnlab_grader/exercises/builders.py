@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,29 @@ from attnlab_grader.exercises.model import RESULT, Case, Cause, Exercise, Expect
 
 EPSILON = float(np.finfo(np.float32).eps)
 _TRACED_WIDTH = 8
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A budget's size comes from the seed, so that a technique cannot be kept for one shape."""
+
+    least: int
+    most: int
+    step: int = 1
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return self.least + self.step * int(rng.integers((self.most - self.least) // self.step + 1))
+
+    def __str__(self) -> str:
+        return f"{self.least:,} to {self.most:,}"
+
+
+def drawn(rng: np.random.Generator, **sizes: Any) -> dict[str, Any]:
+    """Dv is D, unless it is given."""
+    own = {
+        name: size.draw(rng) if isinstance(size, Sizes) else size for name, size in sizes.items()
+    }
+    return ({"Dv": own["D"]} if "D" in own else {}) | own
 
 
 def random_floats(rng: np.random.Generator, *shape: int) -> np.ndarray:

@@ -17,7 +17,6 @@ _NEARLY = {"estimates": 1e-6}
 def rescaling_mistakes() -> list[tuple[Cause, Formula]]:
     """Those of the online softmax, for kernels that skip what a query does not see."""
     powers = {"output-not-rescaled": (1, 0), "sum-not-rescaled": (0, 1), "no-correction": (0, 0)}
-    powers["correction-inverted"] = (-1, -1)
 
     def formula(fix_sum: int, fix_out: int) -> Formula:
         return lambda a: (
@@ -48,13 +47,6 @@ def _without_the_tail(a: Attention) -> Iterator[Outputs]:
     yield a.but(q=a.q[..., :whole], k=a.k[..., :whole])
 
 
-def _index_within_tile(a: Attention) -> Iterator[Outputs]:
-    for tile in {4, *a.tiles} - {1}:
-        rows = np.arange(a.k.shape[2]) % tile
-        k, v = a.k[:, :, rows], a.v[:, :, rows]
-        yield from (a.but(v=v), a.but(k=k), a.but(k=k, v=v))
-
-
 def _nearly_right(case: Case, actual: Outputs) -> bool:
     """With 16-bit tensors, trying the case in float says more."""
     tensors = (x.values for x in case.arguments.values() if isinstance(x, Strided))
@@ -77,19 +69,11 @@ COMMON: list[tuple[Cause, Formula]] = [
         ),
         _without_the_tail,
     ),
-    (
-        Cause(
-            "index-within-tile",
-            "k or v is indexed by a key's place within its tile or block. Add the tile's first "
-            "key.",
-        ),
-        _index_within_tile,
-    ),
 ]
 COMMON += [
     FORMULAS[name]
     for name in (
-        *("scale-missing", "scale-fixed", "scale-inverted", "scale-twice", "max-before-scale"),
-        *("gqa-modulo", "first-head-only", "no-max", "max-start", "not-normalised"),
+        *("scale-missing", "scale-fixed", "max-before-scale"),
+        *("gqa-modulo", "first-head-only", "no-max", "max-start"),
     )
 ]

@@ -90,7 +90,7 @@ class Workload:
     """What several tiers of speed are all judged on."""
 
     case: Callable[[Generator], Case]
-    flops: int
+    flops: int | Callable[[Case], int]
     bars: tuple[float, ...]  # the tiers' shares of the peak
     torch_seconds: Callable[[Case], float] | None = None  # on one thread
 
@@ -113,7 +113,13 @@ class Probe(Protocol):
     """Counts one call. A wrong result never gets as far as being measured."""
 
     def __call__(
-        self, case: Case, *, threads: int = 1, cache_bytes: int = 0, find_races: bool = False
+        self,
+        case: Case,
+        *,
+        threads: int = 1,
+        cache_bytes: int = 0,
+        find_races: bool = False,
+        interleave: bool = False,
     ) -> Counts: ...
 
     def seconds(self, case: Case, *, threads: int = 1) -> float:

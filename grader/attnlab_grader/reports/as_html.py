@@ -1,11 +1,13 @@
 """The report for a notebook. Text colours are inherited, so it reads in any theme."""
 
 import base64
+import re
+import textwrap
 from html import escape
 
 import numpy as np
 
-from attnlab_grader.checking.verdict import Failure, Item, Mismatch, Verdict
+from attnlab_grader.checking.verdict import Failure, Item, Mismatch, Suspect, Verdict
 from attnlab_grader.reports import excerpt
 from attnlab_grader.reports.excerpt import Mark
 
@@ -22,12 +24,13 @@ _FILLS = {
     Mark.NOT_FINITE: "#8A55C4",
     Mark.UNWRITTEN: "#F0E442",
 }
+_MARKED = "rgba(213,94,0,0.25)"
 _CELL = "padding:2px 10px 2px 0;text-align:left;vertical-align:top;border:none"
 _ROW = '<tr style="background:none">'
 _SIDE_BY_SIDE = "display:inline-block;vertical-align:top;margin:4px 24px 4px 0"
 
 
-def html_report(verdict: Verdict) -> str:
+def html_report(verdict: Verdict, marks_only: bool = False) -> str:
     colour = (
         _BLUE if verdict.status == "passed" else _GREY if verdict.status == "not-started" else _RED
     )
@@ -36,9 +39,12 @@ def html_report(verdict: Verdict) -> str:
         parts.append(_pre(verdict.message))
     if verdict.items:
         parts.append(_table("".join(map(_item, verdict.items))))
-    for position, (names, failure) in enumerate(verdict.failures()):
-        failed = escape(", ".join(names))
-        title = f"<b>Failed: {failed}.</b> Likely cause: {escape(failure.cause.sentence)}"
+    if verdict.suspects:
+        parts.append("<div style='margin-top:10px'><b>Suspect lines</b>, likeliest first</div>")
+        parts += (_suspect(each, not number) for number, each in enumerate(verdict.suspects))
+    for position, (names, failure) in enumerate([] if marks_only else verdict.failures()):
+        failed, cause = escape(", ".join(names)), _with_code(failure.cause.sentence)
+        title = f"<b>Failed: {failed}.</b> {excerpt.cause_label(failure)}: {cause}"
         parts.append(
             f"<details{' open' if position == 0 else ''} style='margin-top:10px'>"
             f"<summary style='display:list-item;cursor:pointer'>{title}</summary>"
@@ -55,6 +61,29 @@ def _pre(text: str) -> str:
 
 def _line(text: str) -> str:
     return f"<div style='margin:4px 0'>{escape(text)}</div>"
+
+
+def _with_code(sentence: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence))
+
+
+def _suspect(suspect: Suspect, is_first: bool) -> str:
+    """The first is shown among its neighbours."""
+    place = suspect.place
+    numbers, texts = zip(
+        *(pair for pair in suspect.listing if is_first or pair[0] == place.line), strict=True
+    )
+    lines = "".join(
+        "<div "
+        f"style='white-space:pre-wrap;background:{_MARKED if number == place.line else 'none'}'>"
+        f"<span style='opacity:0.6'>{number:>3}</span>  {escape(text)}</div>"
+        for number, text in zip(numbers, textwrap.dedent("\n".join(texts)).split("\n"), strict=True)
+    )
+    return (
+        f"<div class='attnlab-suspect' style='margin:6px 0 6px 16px'><div>{escape(place.cell)}, "
+        f"<b>line {place.line}</b>: {_with_code(suspect.reason)}</div>"
+        f"<div style='font-family:monospace;margin:2px 0'>{lines}</div></div>"
+    )
 
 
 def _table(rows: str) -> str:
@@ -90,7 +119,7 @@ def _failure(failure: Failure) -> str:
 def _numbers(mismatch: Mismatch) -> str:
     shown = excerpt.window(mismatch)
     number = "padding:1px 8px;text-align:right;font-family:monospace;border:none"
-    marked = f"{number};font-weight:bold;background:rgba(213,94,0,0.25)"
+    marked = f"{number};font-weight:bold;background:{_MARKED}"
 
     def block(title: str, rows: list[list[str]], wrong: np.ndarray) -> str:
         body = "".join(

@@ -27,6 +27,10 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
             }
             for item in verdict.items
         ],
+        "suspects": [
+            {"cell": suspect.place.cell, "line": suspect.place.line, "reason": suspect.reason}
+            for suspect in verdict.suspects
+        ],
     }
 
 
@@ -34,6 +38,7 @@ def _failure(failure: Failure) -> dict[str, Any]:
     return {
         "cause": failure.cause.name,
         "sentence": failure.cause.sentence,
+        "basis": failure.basis,
         "case": failure.case,
         "finding": asdict(failure.finding) if failure.finding else None,
         "mismatch": _mismatch(failure.mismatch) if failure.mismatch else None,

@@ -13,6 +13,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def text_report(verdict: Verdict) -> str:
+    return text_of_marks(verdict) + text_of_causes(verdict)
+
+
+def text_of_marks(verdict: Verdict) -> str:
+    """The part that the search for the faulty line does not change."""
     lines = [excerpt.headline(verdict)]
     if verdict.message:
         lines += ["", verdict.message]
@@ -23,8 +28,21 @@ def text_report(verdict: Verdict) -> str:
         lines += _wrap(item.summary, head)
         for detail in item.detail.splitlines():
             lines += _wrap(f"-> {detail}", " " * len(head))
+    return _joined(lines)
+
+
+def text_of_causes(verdict: Verdict) -> str:
+    lines = [""]
+    if verdict.suspects:
+        lines += ["", "Suspect lines, likeliest first:"]
+    for suspect in verdict.suspects:
+        lines += [f"  {suspect.place}", *_wrap(suspect.reason, "    ")]
     for names, failure in verdict.failures():
         lines += ["", *_wrap(", ".join(names), "Failed: "), *_failure(failure)]
+    return _joined(lines)
+
+
+def _joined(lines: list[str]) -> str:
     # A kernel's printf must not be able to drive the terminal.
     return _CONTROL.sub("?", "\n".join(line.rstrip() for line in lines))
 
@@ -34,7 +52,7 @@ def _wrap(text: str, head: str) -> list[str]:
 
 
 def _failure(failure: Failure) -> list[str]:
-    lines = _wrap(failure.cause.sentence, "  Likely cause: ") + _wrap(
+    lines = _wrap(failure.cause.sentence, f"  {excerpt.cause_label(failure)}: ") + _wrap(
         failure.case, "  Smallest case: "
     )
     if failure.finding:

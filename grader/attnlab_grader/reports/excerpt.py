@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attnlab_grader.checking.verdict import Mismatch, Verdict
+from attnlab_grader.checking.verdict import Failure, Mismatch, Verdict
 
 _WINDOW = 4
 _MAP_SIDE = 32
@@ -64,6 +64,10 @@ def headline(verdict: Verdict) -> str:
     return f"{verdict.exercise}: {score}. {words}"
 
 
+def cause_label(failure: Failure) -> str:
+    return "A guess" if failure.basis == "guess" else "Likely cause"
+
+
 def summary(mismatch: Mismatch) -> str:
     if mismatch.wrong.ndim == 0:
         return f"The {mismatch.output} is wrong."
@@ -107,9 +111,7 @@ def window(mismatch: Mismatch) -> Window:
 
 
 def error_map(mismatch: Mismatch) -> ErrorMap | None:
-    """None for a single value. A cell that stands for several values shows the worst of them."""
-    if mismatch.wrong.size <= 1:
-        return None
+    """None if it would be all one colour. A cell of several values shows the worst of them."""
     marks = np.select(
         [mismatch.unwritten, ~np.isfinite(mismatch.actual), mismatch.wrong],
         [Mark.UNWRITTEN, Mark.NOT_FINITE, Mark.WRONG],
@@ -118,6 +120,8 @@ def error_map(mismatch: Mismatch) -> ErrorMap | None:
     steps = [-(-size // _MAP_SIDE) for size in marks.shape[-2:]]
     for axis, step in zip((-2, -1), steps, strict=True):
         marks = np.maximum.reduceat(marks, range(0, marks.shape[axis], step), axis=axis)
+    if marks.min() == marks.max():
+        return None
     places = list(np.ndindex(marks.shape[:-2]))
     panels = [
         (

@@ -12,16 +12,22 @@ from typing import ClassVar
 import numpy as np
 
 from attnlab.backends.interface import Backend
+from attnlab.backends.mutation.program import MutableProgram
 from attnlab.building.compiler import cannot_build
 from attnlab.building.dependencies import STANDARD_HEADERS, include_lines
 from attnlab.building.source import Source, code_only
+from attnlab.building.support import NO_EXTRA, Extra
 from attnlab.building.toolchain import find_toolchain
-from attnlab.errors import CompileError, KernelError, ToolchainError
+from attnlab.errors import CompileError, KernelError, RefusedError, ToolchainError
 from attnlab.running.calls import Call, Outcome, Printer, discard
 from attnlab.running.runner import Runner
 from attnlab.running.signature import Signature
 
 _SELF_TEST_THREADS = 4
+_NAMES_A_BUILD = re.compile(
+    r"\b(__OPTIMIZE\w*|__NO_INLINE__|__SANITIZE_\w+|__has_feature|__builtin_constant_p"
+    r"|ATTNLAB_(TRACED|WIDTH)|__NVCC__|__CUDACC_VER\w*)\b"
+)
 
 
 class CompiledBackend(Backend[Runner]):
@@ -50,7 +56,28 @@ class CompiledBackend(Backend[Runner]):
         return next((signature for signature in renamed if str(signature) == declaration), None)
 
     @abstractmethod
-    def _build(self, source: Source, instrumented: bool) -> Runner: ...
+    def _build_instrumented(self, source: Source, extra: Extra = NO_EXTRA) -> Runner: ...
+
+    @abstractmethod
+    def _build_native(self, source: Source) -> Runner: ...
+
+    def _build(self, source: Source, instrumented: bool) -> Runner:
+        return self._build_instrumented(source) if instrumented else self._build_native(source)
+
+    def require_one_program(self, source: Source) -> None:
+        for cell in source.cells:
+            if name := _NAMES_A_BUILD.search(code := code_only(cell.code)):
+                line = cell.first_line + code.count("\n", 0, name.start())
+                raise RefusedError(
+                    f"{name[0]} tells one build of an answer from another, and every build must be "
+                    f"of the same program. Remove it.\n  {source.locate(cell.name, line)}"
+                )
+
+    def build_mutable(self, source: Source) -> MutableProgram:
+        # Imported here, so that the library and its GPU tests need no parser.
+        from attnlab.backends.mutation.building import build_schema
+
+        return MutableProgram(*build_schema(source, self._build_instrumented, self.name == "cuda"))
 
     def build(self, source: Source, *, instrumented: bool) -> Runner:
         try:

@@ -1,13 +1,14 @@
 """What Kernel and the checker need of a language. They know nothing else about any of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from attnlab.backends.markers import Markers
+from attnlab.backends.mutation.program import MutableProgram
 from attnlab.building.source import Source
-from attnlab.errors import Finding, Unavailable
+from attnlab.errors import CompileError, Finding, Unavailable
 from attnlab.running.calls import Call, Outcome, Printer, discard
 from attnlab.running.limits import Limits
 
@@ -89,9 +90,25 @@ class Backend(ABC, Generic[P]):
     @abstractmethod
     def build(self, source: Source, *, instrumented: bool) -> P: ...
 
+    def require_one_program(self, source: Source) -> None:
+        """Raises RefusedError for an answer that asks which of its builds it is in."""
+        return
+
+    def build_as_marked(self, source: Source) -> P:
+        """A native build of the very program that the instrumented build is of."""
+        return self.build(source, instrumented=False)
+
+    def other_machines(self, source: Source) -> Mapping[str, Callable[[], P]]:
+        """Instrumented builds as other processors would have it, by what a failure there means."""
+        return {}
+
     def build_fused(self, source: Source) -> P | None:
         """An instrumented build that fuses multiply-adds, where the native one cannot be run."""
         return None
+
+    def build_mutable(self, source: Source) -> MutableProgram:
+        """An instrumented build in which values can be watched and changed, for debugging."""
+        raise CompileError(f"The values of {self.name} code cannot be watched.")
 
     def target_unavailable(self) -> Unavailable | None:
         """Why this machine cannot give `target_report`, if it cannot."""

@@ -1,11 +1,12 @@
 """Finished builds, keyed by everything that went into them.
 
-A build happens in a folder of its own and is published by one rename. There is no lock, so a
-killed or concurrent build has nothing to block the next one with.
+A build happens in a folder of its own and is published by one rename, so it needs no lock, and a
+killed or concurrent build cannot spoil another.
 """
 
 import contextlib
 import errno
+import fcntl
 import functools
 import hashlib
 import json
@@ -13,7 +14,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from attnlab.building.compiler import MAKE_ROOM
@@ -23,8 +24,10 @@ from attnlab.errors import ToolchainError
 from attnlab.host import cpu_description
 from attnlab.sandbox import active_sandbox
 from attnlab.waiting import doing
+from attnlab.worker import while_awake
 
 _DAY = 24 * 3600
+_LONGEST_WAIT_SECONDS = 45
 _UNFINISHED = "unfinished-"
 _CONTENTS = "contents.json"
 
@@ -58,10 +61,33 @@ def cached_build(
             with contextlib.suppress(OSError):
                 os.utime(folder)
         else:
-            _publish(folder, build, trusted)
+            with _turn_to_build(folder) if trusted else contextlib.nullcontext():
+                if not _is_intact(folder):
+                    _publish(folder, build, trusted)
     except OSError as error:
         raise _cannot_use(builds, error) from error
     return folder
+
+
+@contextlib.contextmanager
+def _turn_to_build(folder: Path) -> Iterator[None]:
+    """Several checks want the same runtime at once. One that is frozen is not waited for long."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = folder.with_suffix(".lock")
+    with lock.open("a") as file:
+        for _ in while_awake(_LONGEST_WAIT_SECONDS):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.1)
+                continue
+            except OSError:  # a file system without locks
+                pass
+            break
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 def _publish(folder: Path, build: Callable[[Path], None], trusted: bool) -> None:

@@ -58,25 +58,27 @@ def _for_ninja(flags: list[str]) -> list[str]:
     return [shlex.quote(flag).replace("$", "$$") for flag in flags]
 
 
-def build_extension(source: Source) -> Extension:
-    """A C++ cell, optimised for this processor."""
+def build_extension(source: Source, above: str = "") -> Extension:
+    """A C++ cell, optimised for this processor. `above` is text to put before it."""
     toolchain = find_toolchain()
     link_flags = [*toolchain.openmp_link_flags, *toolchain.no_undefined_flags]
     build = _build_without_torch if active_sandbox() else load_inline
-    return build(source, toolchain.optimised_flags, link_flags)
+    return build(source, toolchain.optimised_flags, link_flags, above=above)
 
 
-def _build_without_torch(source: Source, flags: list[str], link_flags: list[str]) -> Extension:
+def _build_without_torch(
+    source: Source, flags: list[str], link_flags: list[str], above: str
+) -> Extension:
     """The same library. A sandbox has no torch in it, and lasts for one answer only."""
     toolchain = find_toolchain()
 
     def build(folder: Path) -> None:
-        (folder / "main.cpp").write_text(source.write_cells(folder))
+        (folder / "main.cpp").write_text(above + source.write_cells(folder))
         arguments = [*flags, *using_prelude(precompile_prelude(toolchain, flags)), "main.cpp"]
         arguments += ["-shared", *link_flags, "-o", LIBRARY_NAME]
         (folder / "warnings.txt").write_text(run_compiler(toolchain, arguments, folder), "utf-8")
 
-    return _finished(cached_build(toolchain, (source, flags, link_flags), build))
+    return _finished(cached_build(toolchain, (source, flags, link_flags, above), build))
 
 
 def _finished(folder: Path) -> Extension:
@@ -84,7 +86,11 @@ def _finished(folder: Path) -> Extension:
 
 
 def load_inline(
-    source: Source, flags: list[str], link_flags: list[str], toolkit: Toolkit | None = None
+    source: Source,
+    flags: list[str],
+    link_flags: list[str],
+    toolkit: Toolkit | None = None,
+    above: str = "",
 ) -> Extension:
     """With `toolkit`, the cell is CUDA and `flags` are nvcc's."""
     toolchain = find_toolchain()
@@ -93,7 +99,7 @@ def load_inline(
         if set(str(folder)) & set("$:"):  # torch writes it into a ninja file unescaped
             problem = f"ninja cannot build in {folder.parent}, which has a $ or a : in its path"
             raise ToolchainError(problem, "set ATTNLAB_CACHE to another folder")
-        text, all_flags = source.write_cells(folder), [*flags]
+        text, all_flags = above + source.write_cells(folder), [*flags]
         if not toolkit:
             all_flags += [f"-fmacro-prefix-map={folder}/{CELL_FOLDER}/="]  # for assert's message
             all_flags += map(str, using_prelude(precompile_prelude(toolchain, flags)))
@@ -111,7 +117,7 @@ def load_inline(
         keep_debug_info(toolchain, folder / LIBRARY_NAME)
         (folder / "warnings.txt").write_text(warnings, "utf-8")
 
-    inputs = (source, flags, link_flags, toolkit)
+    inputs = (source, flags, link_flags, toolkit, above)
     return _finished(cached_build(toolchain, inputs, build, headers=source.headers))
 
 

@@ -98,7 +98,7 @@ class Source:
 
     def write_cells(self, folder: Path) -> str:
         """Writes a file for each cell, line for line, and returns the main file's text."""
-        (folder / CELL_FOLDER).mkdir()
+        (folder / CELL_FOLDER).mkdir(exist_ok=True)
         for cell in self.cells:
             above = "\n" * (cell.first_line - 1)
             once = "#pragma once"  # wherever it moves no line

@@ -1,6 +1,7 @@
 """What is built once and then serves every cell: the course's runtimes, and precompiled headers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from attnlab.building.cache import cached_build, digest_of_folder
@@ -45,6 +46,21 @@ def build_support(
 def linking_to(library: Path) -> list[str | Path]:
     """Arguments that link to one of these shared libraries, and let the loader find it."""
     return [library, "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A header and a library that one build of a cell gets, beyond the usual."""
+
+    include: str = ""
+    library: Path | None = None
+
+    @property
+    def link_arguments(self) -> list[str | Path]:
+        return linking_to(self.library) if self.library else []
+
+
+NO_EXTRA = Extra()
 
 
 def precompile_prelude(

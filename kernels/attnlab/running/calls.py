@@ -23,6 +23,7 @@ class Call:
     limits: Limits = field(default_factory=Limits)
     on_output: Printer = discard
     find_races: bool = True  # with False, a backend may save the time
+    is_sealed: bool = False  # its counts decide a mark, so nothing may get round them
     repeats: int = 1
     spend_seconds: float = 0.0  # the repeats go on until this has passed
 
@@ -32,6 +33,9 @@ class Outcome:
     value: int | float | None = None
     seconds: Sequence[float] = ()  # of each repeat
     cpu_seconds: float = 0.0  # of the last
+    # Of all the repeats and their set-up, by the caller's clocks, which the kernel cannot reach.
+    seconds_outside: float = 0.0
+    cpu_seconds_outside: float = 0.0
     # The rest come from an instrumented build.
     counters: Any = None  # in the backend's own type
     findings: tuple[Finding, ...] = ()

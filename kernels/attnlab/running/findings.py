@@ -53,7 +53,7 @@ def explain(raw: Raw, context: AddressContext, more: Mapping[str, Explanation] =
     stacks = [raw[key] for key in ("other_frames", "frames") if key in raw]
     lines = tuple(dict.fromkeys(filter(None, map(context.lines.line, stacks))))
     place = context.tensor_at(raw["address"]) if "address" in raw else None
-    return Finding(kind, message, lines, reason, fields_of(raw, memory=place and place[0]))
+    return Finding(kind, message, lines, reason, fields_of(raw, memory=place and place[0]), origin)
 
 
 def _reason_for_signal(raw: Raw, context: AddressContext) -> str:

@@ -4,7 +4,9 @@ import contextlib
 import copy
 import os
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +23,7 @@ from attnlab.running.shared_memory import SharedTensors
 from attnlab.running.signature import Kind, Signature
 from attnlab.sandbox import LOCKDOWN_SOURCE, active_sandbox, confined, exit_status
 from attnlab.sandbox.bubblewrap import bare_python
-from attnlab.worker import Worker, WorkerDied
+from attnlab.worker import ForkedWorker, Worker, WorkerDied
 
 _HERE = Path(__file__).parent
 _STATUSES = {1: "not-implemented", 2: "bad-alloc", 3: "exception", 4: "cuda-error"}
@@ -48,25 +50,42 @@ def _build_lockdown(toolchain: Toolchain) -> Path:
     return build_support(toolchain, [LOCKDOWN_SOURCE], "lockdown.so", extra_flags=openmp)
 
 
-def _start(libraries: Sequence[Path], runtime: Path | None) -> Worker:
-    sandbox = active_sandbox()
-    lockdown = _build_lockdown(find_toolchain()) if sandbox and sandbox.kind != "none" else None
-    script = _HERE / "runner_main.py"
-    environment = _SHORT_SPINS | {k: v for k, v in os.environ.items() if k.startswith(_PASSED_ON)}
-    python = confined([bare_python()], [script, *libraries, *filter(None, (runtime, lockdown))])
-    worker = Worker(["-I", "-S", str(script)], environment, python)
-    if lockdown:
-        # Before the kernel is loaded, so that a failure here is never counted against it.
-        request = {"do": "lock_down", "library": str(lockdown), "uses_openmp": not runtime}
-        printed: list[str] = []
-        try:
-            reply = worker.ask({**request, "limits": {}}, seconds=60, on_output=printed.append)
-        except (TimeoutError, WorkerDied):
-            reply = {"error": "".join(printed) or "it did not answer"}
-        if reply["error"]:
-            worker.close()
-            raise ToolchainError(f"The sandbox did not start: {reply['error']}")
-    return worker
+class _Launcher:
+    """Starts the processes for one build. With `forks`, they are all copies of one."""
+
+    def __init__(self, library: Path, trusted: Sequence[Path], forks: bool = False) -> None:
+        toolchain, sandbox = find_toolchain(), active_sandbox()
+        self.guard = build_crash_guard(toolchain)
+        self._lockdown = _build_lockdown(toolchain) if sandbox and sandbox.kind != "none" else None
+        self._library, self._uses_openmp, self._forks = library, not trusted, forks
+        self._trusted = [self.guard, *trusted, *filter(None, [self._lockdown])]
+        self._parent: Worker | None = None
+
+    def _spawn(self, *arguments: Path) -> Worker:
+        script = _HERE / "runner_main.py"
+        passed_on = {name: text for name, text in os.environ.items() if name.startswith(_PASSED_ON)}
+        python = confined([bare_python()], [script, self._library, *self._trusted])
+        return Worker(
+            ["-I", "-S", *map(str, (script, *arguments))], _SHORT_SPINS | passed_on, python
+        )
+
+    def start(self) -> Worker:
+        if self._forks and not (self._parent and self._parent.alive):
+            self._parent = self._spawn(*self._trusted)
+        worker = ForkedWorker(self._parent) if self._parent else self._spawn()
+        if self._lockdown:
+            # Before the kernel is loaded, so that a failure here is never counted against it.
+            library = str(self._lockdown)
+            request = {"do": "lock_down", "library": library, "uses_openmp": self._uses_openmp}
+            printed: list[str] = []
+            try:
+                reply = worker.ask({**request, "limits": {}}, seconds=60, on_output=printed.append)
+            except (TimeoutError, WorkerDied):
+                reply = {"error": "".join(printed) or "it did not answer"}
+            if reply["error"]:
+                worker.close()
+                raise ToolchainError(f"The sandbox did not start: {reply['error']}")
+        return worker
 
 
 class Runner:
@@ -88,7 +107,8 @@ class Runner:
         self._runtime = runtime
         self._lines = LineTable(library, Listing(source))
         self._worker: Worker | None = None
-        self._guard: Path | None = None
+        self._launcher: _Launcher | None = None
+        self._journal: int | None = None
         self._abandoned = False
 
     def clone(self) -> Self:
@@ -96,6 +116,16 @@ class Runner:
         clone = copy.copy(self)
         clone._worker, clone._abandoned = None, False
         return clone
+
+    def attach(self, original: Source, library: Path, journal: int) -> None:
+        """For a mutant schema of `original`, whose hooks in `library` share the file `journal`.
+
+        Most mutants crash, so its processes are forked.
+        """
+        assert self._runtime
+        self.source, self._lines = original, LineTable(self.library, Listing(original))
+        self._launcher = _Launcher(self.library, [self._runtime, library], forks=True)
+        self._journal = journal
 
     def abandon(self) -> None:
         """From another thread: makes the call in progress, and every later one, fail."""
@@ -111,17 +141,20 @@ class Runner:
         """One signature for each instance of a template, or the function's only one."""
         if self._worker and self._worker.alive:
             return self._variants
-        toolchain = find_toolchain()
-        guard = self._guard = self._guard or build_crash_guard(toolchain)  # a check restarts often
-        self._worker = _start([self.library, guard], self._runtime)
+        runtimes = [self._runtime] if self._runtime else []
+        self._launcher = self._launcher or _Launcher(self.library, runtimes)
+        self._worker = self._launcher.start()
         request = {
             "do": "load",
             "library": str(self.library),
-            "guard": str(guard),
+            "guard": str(self._launcher.guard),
             "runtime": str(self._runtime or ""),
-            "openmp": "" if self._runtime else str(toolchain.openmp_runtime or ""),
+            "openmp": "" if self._runtime else str(find_toolchain().openmp_runtime or ""),
         }
-        reply = self._ask(request, AddressContext(self._lines, _LOAD_LIMITS), on_output)
+        context = AddressContext(self._lines, _LOAD_LIMITS)
+        reply = self._ask(request, context, on_output)
+        if self._journal is not None:
+            self._ask({"do": "attach"}, context, on_output, [self._journal])
         names = self.source.parameter_names()
         with self._reading_a_reply():
             several = len(reply["variants"]) > 1
@@ -141,6 +174,8 @@ class Runner:
         shared = SharedTensors(tensors, [name for name in tensors if typed[name].is_writable])
         context = AddressContext(self._lines, call.limits, shared)
         try:
+            clocks = self._clocks(call)
+            before = clocks()
             mapping = {"do": "map", "size": shared.size, "accessible": shared.accessible()}
             mapped = self._ask(mapping, context, call.on_output, [shared.fd])
             with self._reading_a_reply():
@@ -158,6 +193,7 @@ class Runner:
                 "layouts": shared.layouts(base),
             }
             reply = self._ask(request, context, call.on_output, repeats=call.repeats + 1)
+            wall, cpu = (end - start for end, start in zip(clocks(), before, strict=True))
             if reply.get("status", 1):
                 self.close()  # whatever it leaked on the way out goes with the process
             else:
@@ -166,8 +202,28 @@ class Runner:
             shared.close()
         with self._reading_a_reply():
             value = unpack_result(signature, bytes.fromhex(reply["result"]))
-            outcome = Outcome(value, reply["seconds"], float(reply["cpu_seconds"]))
+            outcome = Outcome(value, reply["seconds"], float(reply["cpu_seconds"]), wall, cpu)
             return self._conclude(outcome, reply, context, settings)
+
+    def _clocks(self, call: Call) -> Callable[[], tuple[float, float]]:
+        """The time, and the processor time of the kernel's process, where Linux can give that."""
+        assert self._worker
+        pids = []
+        if call.is_sealed and not self._runtime and sys.platform == "linux":
+            import psutil  # only the grader seals a call
+
+            with contextlib.suppress(psutil.Error):
+                tree = psutil.Process(self._worker.pid).children(recursive=True)
+                pids = [self._worker.pid, *(process.pid for process in tree)]
+
+        def read() -> tuple[float, float]:
+            cpu = 0.0
+            for pid in pids:
+                with contextlib.suppress(OSError):
+                    cpu += time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid gives it
+            return time.perf_counter(), cpu
+
+        return read
 
     @contextlib.contextmanager
     def _reading_a_reply(self) -> Iterator[None]:

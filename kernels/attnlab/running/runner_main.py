@@ -183,15 +183,42 @@ class Server:
         self.memory.close()
         return {**reply, "result": result.raw.hex(), "message": text.value.decode(errors="replace")}
 
+    def attach(self, request: Message, fd: int) -> Message:
+        self.journal = mmap.mmap(fd, 0)
+        self.library.attnlab_attach(ctypes.byref(ctypes.c_char.from_buffer(self.journal)))
+        return {}
+
+    def receive(self) -> tuple[Message, list[int]]:
+        line, fds, _, _ = socket.recv_fds(self.channel, 2**16, 2)
+        while line and not line.endswith(b"\n"):
+            line += self.channel.recv(2**16)
+        if not line:
+            os._exit(0)
+        return json.loads(line), fds
+
+    def serve_forks(self, libraries: list[str]) -> None:
+        """Loads the course's own libraries, and never a kernel. Each child serves as a runner."""
+        for library in libraries:
+            ctypes.CDLL(library)
+        child = 0
+        while True:
+            _, (channel, output) = self.receive()
+            if child:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+            if not (child := os.fork()):
+                self.channel.close()
+                for stream in (1, 2):
+                    os.dup2(output, stream)
+                Server(channel).serve()
+            os.close(channel)
+            os.close(output)
+            self.send({})
+
     def serve(self) -> None:
         threading.Thread(target=self.watch, daemon=True).start()
         while True:
-            line, fds, _, _ = socket.recv_fds(self.channel, 2**16, 1)
-            while line and not line.endswith(b"\n"):
-                line += self.channel.recv(2**16)
-            if not line:
-                os._exit(0)
-            request = json.loads(line)
+            request, fds = self.receive()
             self.restart_clocks()
             self.limits = request["limits"]
             reply = getattr(self, request["do"])(request, *fds)
@@ -202,4 +229,6 @@ class Server:
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that the parent sees it for what it is
-    Server(int(sys.argv[1])).serve()
+    *preloaded, fd = sys.argv[1:]
+    server = Server(int(fd))
+    server.serve_forks(preloaded) if preloaded else server.serve()

@@ -94,7 +94,7 @@ class SharedTensors:
             for name, origin in block.origins.items():
                 self.offsets[name] = block.start + origin - block.low
         try:
-            with _anonymous_file() as file:
+            with anonymous_file() as file:
                 file.truncate(self.size)
                 self._memory = mmap.mmap(file.fileno(), self.size)
                 self.fd = os.dup(file.fileno())
@@ -154,7 +154,7 @@ class SharedTensors:
         os.close(self.fd)
 
 
-def _anonymous_file() -> IO[bytes]:
+def anonymous_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("attnlab"), "r+b")
     return tempfile.TemporaryFile()

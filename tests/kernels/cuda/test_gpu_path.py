@@ -154,7 +154,7 @@ def test_doctor_leads_a_gpu_owner_on(version, status, words, tmp_path):
 @pytest.mark.skipif(installed_gpu() is not None, reason="this is about having no GPU")
 def test_the_gpu_command_says_why_it_skips():
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    command = [sys.executable, ROOT / "scripts" / "gpu_check.py"]
+    command = [sys.executable, ROOT / "scripts" / "gpu_check.py", "-n0"]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"(?s)SKIPPED.*no NVIDIA GPU.*benchmarks were skipped: no", result.stdout)

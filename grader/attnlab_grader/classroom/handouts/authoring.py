@@ -53,7 +53,7 @@ def _new_cells(name: str) -> list[NotebookNode]:
 
 
 def _new_assignment(name: str) -> NotebookNode:
-    setup = "%load_ext attnlab\n\nfrom attnlab_grader import grade, hint"
+    setup = "%load_ext attnlab\n\nfrom attnlab_grader import failing_case, grade, hint"
     title = new_markdown_cell(f"# Assignment {name}\n\n{HOW_IT_IS_MARKED}", id="title")
     notebook: NotebookNode = new_notebook(
         cells=[title, _marked("setup", setup, locked=True)],

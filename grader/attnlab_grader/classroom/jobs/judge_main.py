@@ -62,7 +62,7 @@ def _check(job: Job) -> Result:
     except CompileError as error:
         verdict = Verdict(exercise.name, "compile-error", exercise.points, message=str(error))
     else:
-        verdict = check_source(exercise, source, seed=job.seed, timing=job.timed)
+        verdict = check_source(exercise, source, seed=job.seed, timing=job.timed, suspects=True)
         verdict = _with_dropped_earned(verdict, job.dropped)
     if verdict.status == "error":
         return Result("error", verdict.message)

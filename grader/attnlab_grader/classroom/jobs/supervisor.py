@@ -29,6 +29,7 @@ _PASSED_ON = (
     "PATH",
     "HOME",
     "CXX",
+    "ATTNLAB_SEARCH_SECONDS",
     "CUDA_HOME",
     "LD_LIBRARY_PATH",
     "SDKROOT",

@@ -1,13 +1,16 @@
 """Technique, graded by counting. docs/checker.md gives the reasons for these numbers."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from attnlab.backends.cpp.causes import RACE_ADVICE
-from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
+from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES, Counts
 from attnlab.units import format_bytes
 from attnlab_grader.exercises.attention.prefill import Prefill
+from attnlab_grader.exercises.builders import Sizes, describe, drawn, values_of
 from attnlab_grader.exercises.model import Budget, Case, Probe, Reading
 
 Rng = np.random.Generator
@@ -19,52 +22,77 @@ BYTES_A_KEY = 64
 BYTES_A_QUERY = 16
 GROWTH_SLACK_BYTES = 2**10
 BUSIEST_SHARE = 0.4
+SERIAL_SHARE = 0.6
+PASSES_OVER_K = 1.25
 THREADS = 4
 
 
-def _case(rng: Rng, has_probs: bool = False, **sizes: int) -> Case:
-    problem = Prefill(**{"tile_q": 32, "tile_k": 32, "has_probs": has_probs, **sizes})  # type: ignore[arg-type]
+_LENGTH, _HEAD = Sizes(600, 680), Sizes(30, 34)
+_ONE_TILE: dict[str, Any] = {"Lq": Sizes(2, 3), "Lk": Sizes(2100, 2400), "D": Sizes(16, 24)}
+_SHORT, _LONG, _SMALL_HEAD = Sizes(352, 416), Sizes(140_000, 160_000), Sizes(1, 3)
+
+
+def _case(rng: Rng, has_probs: bool = False, **sizes: Any) -> Case:
+    problem = Prefill(tile_q=32, tile_k=32, has_probs=has_probs, **drawn(rng, **sizes))
     return problem.case(int(rng.integers(2**63)))
 
 
 def _traffic(has_probs: bool, probe: Probe, rng: Rng) -> Reading:
-    case = _case(rng, has_probs, Lq=640, Lk=640, D=32, Dv=32)
-    counts = probe(case, cache_bytes=GRADING_CACHE_BYTES)
+    sizes = drawn(rng, Lq=_LENGTH, Lk=_LENGTH, D=_HEAD)
+    counts = probe(_case(rng, has_probs, **sizes), cache_bytes=GRADING_CACHE_BYTES)
+    limit = TRAFFIC_BYTES * sizes["Lq"] * sizes["Lk"] * sizes["D"] // (640 * 640 * 32)
     parts = ", ".join(f"{name} {format_bytes(n)}" for name, n in counts.traffic_by_tensor.items())
-    text = f"{format_bytes(counts.traffic_bytes)} ({parts})"
-    return Reading(counts.traffic_bytes <= TRAFFIC_BYTES, text)
+    text = (
+        f"{format_bytes(counts.traffic_bytes)} ({parts}) of {format_bytes(limit)}, at "
+        f"{describe(sizes)}"
+    )
+    if has_probs or counts.traffic_bytes > limit:
+        return Reading(counts.traffic_bytes <= limit, text)
+    case = _case(rng, **_ONE_TILE)
+    fetched = probe(case, cache_bytes=GRADING_CACHE_BYTES).traffic_by_tensor["k"]
+    passes = fetched / values_of(case.arguments["k"]).nbytes
+    return Reading(
+        passes <= PASSES_OVER_K, f"{text}; one tile of queries fetches k {passes:.2f} times"
+    )
 
 
 def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budget:
     return Budget(
         "traffic",
-        f"at most {format_bytes(TRAFFIC_BYTES)} through a 64 KiB cache, at Lq = Lk = 640, "
-        "D = Dv = 32, tiles of 32",
+        f"at most {format_bytes(TRAFFIC_BYTES)} through a 64 KiB cache for Lq = Lk = 640, D = Dv = "
+        f"32 and tiles of 32, and in proportion at lengths of {_LENGTH} and a D of {_HEAD}"
+        + ("" if has_probs else "; and one tile of queries makes one pass over k"),
         points,
         partial(_traffic, has_probs),
         "A tensor with tens of MiB to its name is being fetched again for every row. "
         + (
             "In both products, use a tile of keys for a whole tile of queries before you move on."
             if has_probs
-            else "Put the loop over a tile's queries inside the loop over tiles of keys."
+            else (
+                "Put the loop over a tile's queries inside the loop over tiles of keys. If it is "
+                "k that is fetched twice, the maximum is found in a pass of its own: keep a "
+                "running one, and rescale."
+            )
         ),
         requires,
     )
 
 
 def _linear_memory(probe: Probe, rng: Rng) -> Reading:
+    keys, size = _SHORT.draw(rng), _SMALL_HEAD.draw(rng)
     short, long = (
-        probe(_case(rng, Lq=length, Lk=length, D=1, Dv=1), threads=THREADS).scratch_bytes
-        for length in (384, 768)
+        probe(_case(rng, Lq=length, Lk=length, D=size), threads=THREADS).scratch_bytes
+        for length in (keys, 2 * keys)
     )
-    per_key = (long - short) / 384 / THREADS
+    per_key = (long - short) / keys / THREADS
     text = f"{format_bytes(short)}, then {format_bytes(long)}: {per_key:.1f} bytes a key a thread"
     return Reading(per_key <= BYTES_A_KEY and long <= THREADS * SCRATCH_BYTES_A_THREAD, text)
 
 
 LINEAR_MEMORY = Budget(
     "memory",
-    f"from L = 384 to 768 on {THREADS} threads, scratch grows by at most {BYTES_A_KEY} bytes a key "
+    f"from an L of {_SHORT} to twice that, on {THREADS} threads, scratch grows by at most "
+    f"{BYTES_A_KEY} bytes a key "
     f"a thread, and stays within {format_bytes(THREADS * SCRATCH_BYTES_A_THREAD)}",
     8,
     _linear_memory,
@@ -75,12 +103,20 @@ LINEAR_MEMORY = Budget(
 
 
 def _constant_memory(probe: Probe, rng: Rng) -> Reading:
+    shape, queries = drawn(rng, Lq=2, D=_SMALL_HEAD), Sizes(1024, 1200).draw(rng)
     few_keys, many_keys = (
-        probe(_case(rng, Lq=2, Lk=keys, D=1, Dv=1)).scratch_bytes for keys in (2048, 150_000)
+        probe(_case(rng, Lk=keys, **shape)).scratch_bytes
+        for keys in (Sizes(2048, 2400).draw(rng), _LONG.draw(rng))
     )
+    shape = drawn(rng, Lk=Sizes(2, 3), D=Sizes(7, 9))
     few_queries, many_queries = (
-        probe(_case(rng, Lq=queries, Lk=2, D=8, Dv=8)).scratch_bytes for queries in (1024, 3072)
+        probe(_case(rng, Lq=each, **shape)).scratch_bytes for each in (queries, queries + 2048)
     )
+    shape = drawn(rng, **_ONE_TILE)
+    lengths = shape["Lk"], 2 * shape["Lk"]
+    few, many = (probe(_case(rng, **shape | {"Lk": n})).scratch_bytes for n in lengths)
+    if many - few > GROWTH_SLACK_BYTES:  # only with a head of an ordinary size
+        return Reading(False, f"{format_bytes(few)}, then {format_bytes(many)} as Lk grows")
     text = (
         f"{format_bytes(few_keys)}, then {format_bytes(many_keys)} as Lk grows; "
         f"{format_bytes(few_queries)}, then {format_bytes(many_queries)} as Lq grows"
@@ -95,7 +131,8 @@ def _constant_memory(probe: Probe, rng: Rng) -> Reading:
 
 CONSTANT_MEMORY = Budget(
     "memory",
-    f"scratch does not grow from Lk = 2,048 to 150,000, grows by at most {BYTES_A_QUERY} bytes a "
+    f"scratch does not grow from an Lk of 2,048 to 2,400 to one of {_LONG}, grows by at most "
+    f"{BYTES_A_QUERY} bytes a "
     f"query, and stays within {format_bytes(SCRATCH_BYTES_A_THREAD)} on one thread",
     10,
     _constant_memory,
@@ -104,38 +141,74 @@ CONSTANT_MEMORY = Budget(
     BASICS,
 )
 
-_SHAPES: dict[str, dict[str, int]] = {
-    "one long head": {"Lq": 1024, "Lk": 16},
-    "many heads of one query": {"B": 16, "Hq": 32, "Hkv": 32, "Lq": 1, "Lk": 16},
+_SHAPES: dict[str, dict[str, Any]] = {
+    "one long head": {"Lq": Sizes(1024, 1200), "Lk": Sizes(14, 18)},
+    "many heads of one query": {
+        "B": Sizes(16, 17),
+        "Hq": Sizes(32, 34),
+        "Lq": 1,
+        "Lk": Sizes(14, 18),
+    },
 }
 
 
+def _shapes(rng: Rng) -> Iterator[tuple[str, Case]]:
+    for name, shape in _SHAPES.items():
+        sizes = drawn(rng, **shape)
+        yield name, _case(rng, Hkv=sizes.get("Hq", 1), **sizes)
+
+
+def on_threads(probe: Probe, case: Case, find_races: bool = False) -> Counts:
+    """A thread that runs alone to its barrier empties a work queue, so then they take turns."""
+    counts = probe(case, threads=THREADS, find_races=find_races)
+    if len(counts.work_by_thread) == 1 or counts.finding("race"):
+        return counts
+    if max(counts.work_by_thread) <= BUSIEST_SHARE * sum(counts.work_by_thread):
+        return counts
+    return probe(case, threads=THREADS, find_races=True, interleave=True)
+
+
+def busiest_share(counts: Counts, case: Case) -> float:
+    """Of the work that is done, or, if that is more, of the work that the problem needs.
+
+    Threads that repeat each other's work, or do none that is needed, are all equally busy. But a
+    thread that reads every query and every key has the whole problem to itself.
+    """
+    q, k, v = (values_of(case.arguments[name]) for name in "qkv")
+    own = counts.most_read_by_a_thread
+    needed = min(own["q"] / q.size, (own["k"] + own["v"]) / (k.size + v.size))
+    queries_a_key = q.size // q.shape[-1] / (k.shape[0] * k.shape[1])
+    serial = (
+        (counts.serial_reads["k"] + counts.serial_reads["v"]) / (k.size + v.size) / queries_a_key
+    )
+    return max(counts.busiest_share, needed, min(serial, 1) * (serial > SERIAL_SHARE))
+
+
 def _spread(probe: Probe, rng: Rng) -> Reading:
-    shares = {
-        name: probe(_case(rng, False, **sizes), threads=THREADS).busiest_share
-        for name, sizes in _SHAPES.items()
-    }
+    shares = {name: busiest_share(on_threads(probe, case), case) for name, case in _shapes(rng)}
     text = ", ".join(f"{share:.0%} with {name}" for name, share in shares.items())
     return Reading(max(shares.values()) <= BUSIEST_SHARE, text)
 
 
 SPREAD = Budget(
     "spread",
-    f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of the work, both for one "
-    "head of 1,024 queries and for 16 by 32 heads of one query",
+    f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of the work that is "
+    "needed, "
+    "both for one head of 1,024 to 1,200 queries and for 16 or 17 by 32 to 34 heads of one query",
     6,
     _spread,
-    "Too much falls to one thread, or happens under a lock. Share out batches, heads and queries "
-    "together, with collapse(3) or one loop over all of them.",
+    "Too much falls to one thread, or is done by every thread, or happens under a lock. Share "
+    "out batches, heads and queries "
+    "together, with collapse(3) or one loop over all of them. Inside a parallel region that is "
+    "`omp for`, and not `omp parallel for`.",
     (*BASICS, "memory"),
 )
 
 
 def _race_free(probe: Probe, rng: Rng) -> Reading:
-    for sizes in [{"B": 2, "Hq": 4, "Hkv": 2, "Lq": 40, "Lk": 24}, *_SHAPES.values()]:
-        case = _case(rng, False, **sizes)
-        counts = probe(case, threads=THREADS, find_races=True)
-        if race := counts.finding("race"):
+    grouped = _case(rng, B=2, Hq=4, Hkv=2, Lq=Sizes(36, 44), Lk=Sizes(20, 28))
+    for case in [grouped, *(case for _, case in _shapes(rng))]:
+        if race := on_threads(probe, case, find_races=True).finding("race"):
             return Reading(False, f"a race at {case.description}", race)
     return Reading(True, "none found")
 

@@ -38,8 +38,8 @@ FAMILIES: list[tuple[str, str, int, str, list[Prefill]]] = [
         "tiny",
         "one head, small enough to check by hand",
         1,
-        "Work this case on paper, and printf your scores and weights to find the first that "
-        "differs.",
+        "Something is wrong in every case. Work this one on paper, and compare what the kernel's "
+        ".watch(...) shows for each line.",
         [
             Prefill.by_hand([1], [1], [3]),
             Prefill.by_hand([0, 1], [1, 0], [1, 3], tile_q=2, tile_k=2),

@@ -1,7 +1,9 @@
-"""Attention as students get it wrong. An output that equals one of these names its cause."""
+"""Misunderstandings of attention. An output that equals one of these names its cause.
+
+A slip that one edit repairs needs no formula, since the search for the faulty line finds it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -48,36 +50,6 @@ def _(a: Attention) -> Iterator[Outputs]:
     lq, lk = a.visible.shape
     for diagonal in (0, lk - lq) if a.causal else ():
         yield a.but(visible=np.tri(lq, lk, diagonal, dtype=bool))
-
-
-@mistake("causal-sign", "The offset has the wrong sign. bottom_right keeps j <= i + Lk - Lq.")
-def _(a: Attention) -> Iterator[Outputs]:
-    lq, lk = a.visible.shape
-    if a.causal:
-        yield a.but(visible=np.tri(lq, lk, lq - lk, dtype=bool))
-
-
-@mistake(
-    "causal-off-by-one",
-    "The causal boundary is one key out. With top_left, query i sees i + 1 keys: 0 to i, itself "
-    "too.",
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    lq, lk = a.visible.shape
-    diagonal = lk - lq if a.causal == "bottom_right" else 0
-    for step in (-1, 1) if a.causal else ():
-        wrong = replace(a, visible=np.tri(lq, lk, diagonal + step, dtype=bool))
-        yield wrong.apply(wrong.probs)
-        yield wrong.shifted_by(wrong.scores.max(3, keepdims=True))  # NaN for an empty row
-
-
-@mistake(
-    "causal-reversed", "The mask is the wrong way round: it hides earlier keys, not later ones."
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    lq, lk = a.visible.shape
-    if a.causal:
-        yield a.but(visible=np.tri(lk, lq, dtype=bool).T)
 
 
 @mistake(
@@ -132,23 +104,6 @@ def _(a: Attention) -> Iterator[Outputs]:
     yield a.but(scale=a.q.shape[3] ** -0.5)
 
 
-@mistake("scale-inverted", "The scores are divided by opt.scale. Multiply by it.")
-def _(a: Attention) -> Iterator[Outputs]:
-    if a.scale:
-        yield a.but(scale=1 / a.scale)
-
-
-@mistake("scale-twice", "The scale is applied twice. opt.scale already includes 1 / sqrt(D).")
-def _(a: Attention) -> Iterator[Outputs]:
-    yield a.but(scale=a.scale**2)
-    yield a.but(scale=a.scale * a.q.shape[3] ** -0.5)
-
-
-@mistake("scale-sign", "The sign of a negative opt.scale is lost.")
-def _(a: Attention) -> Iterator[Outputs]:
-    yield a.but(scale=abs(a.scale))
-
-
 @mistake(
     "max-before-scale",
     "The maximum is taken before the scale is applied. A negative scale turns it into the "
@@ -199,38 +154,11 @@ def _(a: Attention) -> Iterator[Outputs]:
 
 
 @mistake(
-    "max-shared", "One maximum serves several queries. Each row needs its own, from -INFINITY."
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    row_max = a.scores.max(3, keepdims=True)
-    for shift in (np.maximum.accumulate(row_max, 2), row_max.max()):
-        yield a.shifted_by(shift)
-
-
-@mistake(
     "max-over-hidden",
     "The maximum includes hidden keys. A large hidden score then sends every visible weight to 0.",
 )
 def _(a: Attention) -> Iterator[Outputs]:
     yield from _with_and_without_a_guard(a.shifted_by((a.scale * a.dots).max(3, keepdims=True)))
-
-
-@mistake(
-    "wrong-row",
-    "A row is chosen by the wrong index: q and out take the query's i, and k and v the key's j.",
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    if a.q.shape == a.k.shape:
-        diagonal = a.scores.diagonal(axis1=2, axis2=3)
-        yield a.but(scale=0.0)  # k(i): the same score for every key
-        yield a.apply(softmax(np.where(a.visible, diagonal[:, :, None], -np.inf)))  # q(j)
-        yield {"out": a.v}
-
-
-@mistake("not-normalised", "The weights are never divided by their sum.")
-def _(a: Attention) -> Iterator[Outputs]:
-    yield a.apply(np.exp(a.scores - a.scores.max(3, keepdims=True)))
-    yield a.apply(np.exp(a.scores))
 
 
 @mistake(
@@ -240,44 +168,9 @@ def _(a: Attention) -> Iterator[Outputs]:
     yield a.apply(softmax(a.scores.swapaxes(2, 3)).swapaxes(2, 3))
 
 
-@mistake(
-    "transposed", "i and j are swapped: row i of the scores belongs to query i, column j to key j."
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    if a.q.shape == a.k.shape:
-        yield a.but(q=a.k, k=a.q)
-        yield {"out": a.apply(a.probs.swapaxes(2, 3))["out"]}
-
-
 @mistake("no-softmax", "The scores are used as weights. They must go through the softmax first.")
 def _(a: Attention) -> Iterator[Outputs]:
     yield a.apply(a.scale * a.dots)
-
-
-@mistake(
-    "sum-not-reset", "A sum is carried from one row or key into the next. Set it to 0 each time."
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    weights = np.exp(a.scores - a.scores.max(3, keepdims=True))
-    yield a.apply(weights / weights.sum(3, keepdims=True).cumsum(2))
-    yield a.apply(softmax(a.scale * a.dots.cumsum(3)))
-    for axis in (2, 3):
-        yield {"out": a.apply(a.probs)["out"].cumsum(axis)}
-
-
-@mistake(
-    "stale-scores",
-    "Scores are added to those left from the previous head. Clear the buffer, or assign.",
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    by_head = (a.scale * a.dots).reshape(-1, *a.visible.shape)
-    yield a.apply(softmax(by_head.cumsum(0).reshape(a.dots.shape)))
-
-
-@mistake("overwritten", "Only the last term of a sum survives: = stands where += should.")
-def _(a: Attention) -> Iterator[Outputs]:
-    yield a.but(q=a.q[..., -1:], k=a.k[..., -1:])
-    yield {"out": a.apply(a.probs * (np.arange(a.k.shape[2]) == a.k.shape[2] - 1))["out"]}
 
 
 @mistake(
@@ -348,13 +241,6 @@ def _(a: Attention) -> Iterator[Outputs]:
 def _(a: Attention) -> Iterator[Outputs]:
     for tile in a.tiles:
         yield from (a.online(tile, 0, 0), a.online(tile, 0, 0, running=False))
-
-
-@mistake(
-    "correction-inverted", "The correction is upside down. It is exp(old max - new max), at most 1."
-)
-def _(a: Attention) -> Iterator[Outputs]:
-    yield from (a.online(tile, -1, -1) for tile in a.tiles)
 
 
 @mistake(

@@ -1,6 +1,7 @@
 """Speed, graded in tiers: as shares of the FMA peak, which is measured beside the answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from attnlab.timing.points import attention_flops, time_torch
 from attnlab_grader.exercises.attention.budgets import BASICS
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import values_of, vector_fmas
+from attnlab_grader.exercises.builders import Sizes, values_of, vector_fmas
 from attnlab_grader.exercises.model import Budget, Case, Probe, Reading, Workload
 
 DENSE = Prefill(Hq=2, Hkv=2, Lq=1536, Lk=1536, D=64, Dv=64, tile_q=32, tile_k=32)
@@ -25,7 +26,9 @@ _ADVICE = (
     "of a dot product, in a tile whose sizes are constants, and use each load for several of them.",
     "Look at simd_attention.assembly(): a product's loop should store nothing, and should do more "
     "FMAs than loads. Then count what is outside it: packing again for every tile, allocating, "
-    "correcting the output too often, or passes over the scores that could be one.",
+    "correcting the output too often, or passes over the scores that could be one. And keep "
+    "scratch in arrays of Vec: a std::vector<float> is not aligned to whole vectors, so its loads "
+    "straddle cache lines.",
 )
 _AWKWARD_ADVICE = (
     "Only visible pairs count as work. Stop at the last key that a panel's last query sees, apply "
@@ -34,13 +37,22 @@ _AWKWARD_ADVICE = (
 )
 
 
+def _lengths(problem: Prefill) -> Sizes:
+    """Round ones stay multiples of every usual tile, and odd ones stay odd."""
+    step = 2 if problem.Lq % 2 else 192
+    reach = problem.Lq // (30 if problem.Lq % 2 else 4) // step * step
+    return Sizes(problem.Lq - reach, problem.Lq + reach, step)
+
+
 def _case(problem: Prefill, rng: np.random.Generator) -> Case:
-    return problem.case(int(rng.integers(2**63)))
+    keys, queries = (_lengths(problem).draw(rng) for _ in range(2))
+    own = replace(problem, Lq=keys if problem.causal else queries, Lk=keys)
+    return own.case(int(rng.integers(2**63)))
 
 
-def _flops(problem: Prefill) -> int:
-    q, kv = (np.empty((problem.Hq, length, problem.D), bool) for length in (problem.Lq, problem.Lk))
-    return attention_flops(q, kv, kv, problem.causal)
+def _flops(case: Case) -> int:
+    q, k, v = (values_of(case.arguments[name]) for name in "qkv")
+    return attention_flops(q, k, v, case.options["causal"])
 
 
 def _torch_seconds(case: Case) -> float:
@@ -51,12 +63,13 @@ def _torch_seconds(case: Case) -> float:
 
 
 def workload(problem: Prefill, bars: Sequence[float]) -> Workload:
-    return Workload(partial(_case, problem), _flops(problem), tuple(bars), _torch_seconds)
+    return Workload(partial(_case, problem), _flops, tuple(bars), _torch_seconds)
 
 
 def _counted(probe: Probe, rng: np.random.Generator) -> str:
     """What the tracer can say of why an answer is slow."""
-    in_vectors, in_flight = vector_fmas(probe(_case(_COUNTED, rng)), _flops(_COUNTED) // 2)
+    case = _case(_COUNTED, rng)
+    in_vectors, in_flight = vector_fmas(probe(case), _flops(case) // 2)
     if not in_vectors:
         return "It never calls vec::fma"
     return f"Its vec::fma calls come to {in_vectors:.0%} of the work, with {in_flight} in flight"
@@ -84,14 +97,18 @@ def tiers(dense: Sequence[float], awkward: float) -> list[Budget]:
     budgets: list[Budget] = []
     work = workload(DENSE, dense)
     for number, (bar, advice) in enumerate(zip(dense, _ADVICE, strict=True), 1):
-        where = "there" if budgets else "for two heads with Lq = Lk = 1,536 and D = Dv = 64"
+        where = (
+            "there"
+            if budgets
+            else f"for two heads with lengths of {_lengths(DENSE)} and D = Dv = 64"
+        )
         summary = f"at least {bar:.0%} of one core's FMA peak {where}"
         requires: tuple[str, ...] = (budgets[-1].name,) if budgets else BASICS
         measure = partial(_reaches, work, bar)
         budgets.append(Budget(f"speed_{number}", summary, _POINTS, measure, advice, requires, True))
     summary = (
-        f"at least {awkward:.0%} of it for three heads on one KV head, causal, with Lq = Lk = "
-        "1,499 and D = Dv = 72; only visible pairs count as work"
+        f"at least {awkward:.0%} of it for three heads on one KV head, causal, with an odd "
+        f"Lq = Lk of {_lengths(AWKWARD)} and D = Dv = 72; only visible pairs count as work"
     )
     measure = partial(_reaches, workload(AWKWARD, [awkward]), awkward)
     requires = ("causal", budgets[1].name)

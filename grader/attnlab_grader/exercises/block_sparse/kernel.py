@@ -6,25 +6,29 @@ import numpy as np
 
 from attnlab_grader.exercises.block_sparse.mistakes import MISTAKES
 from attnlab_grader.exercises.block_sparse.problem import Blocks
-from attnlab_grader.exercises.builders import instances
+from attnlab_grader.exercises.builders import Sizes, drawn, instances
 from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD
 from attnlab_grader.exercises.model import Budget, Case, Exercise, Probe, Reading
 from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
 
-BLOCKS, BLOCK, SIZE = 8, 16, 16
+BLOCKS, BLOCK, SIZE = 8, Sizes(14, 18), Sizes(14, 18)
 WORK_LIMIT = 0.25
 _BASICS = ("heads", "unequal", "ragged", "gqa", "empty")
 
 
-def _case(rng: np.random.Generator, mask: np.ndarray) -> Case:
-    sizes: dict[str, Any] = {"Lq": BLOCKS * BLOCK, "Lk": BLOCKS * BLOCK, "D": SIZE, "Dv": SIZE}
-    problem = Blocks(tile_q=BLOCK, tile_k=BLOCK, mask=mask.tolist(), **sizes)
+def _shape(rng: np.random.Generator) -> dict[str, Any]:
+    block = BLOCK.draw(rng)
+    return drawn(rng, Lq=BLOCKS * block, Lk=BLOCKS * block, D=SIZE, tile_q=block, tile_k=block)
+
+
+def _case(rng: np.random.Generator, mask: np.ndarray, shape: dict[str, Any]) -> Case:
+    problem = Blocks(mask=mask.tolist(), **shape)
     return problem.case(int(rng.integers(2**63)))
 
 
 def _unread(probe: Probe, rng: np.random.Generator) -> Reading:
     used = rng.permutation(BLOCKS)[:3]
-    case = _case(rng, np.arange(BLOCKS) == np.resize(used, BLOCKS)[:, None])
+    case = _case(rng, np.arange(BLOCKS) == np.resize(used, BLOCKS)[:, None], _shape(rng))
     read = probe(case).elements_read
     extra = {name: read[name] - case.needed[name] for name in "kv"}
     text = ", ".join(f"{n:,} elements of {name}" for name, n in extra.items())
@@ -33,11 +37,12 @@ def _unread(probe: Probe, rng: np.random.Generator) -> Reading:
 
 def _work(probe: Probe, rng: np.random.Generator) -> Reading:
     masks = np.eye(BLOCKS, dtype=bool)[rng.permutation(BLOCKS)], np.ones((BLOCKS, BLOCKS), bool)
-    sparse, full = (sum(probe(_case(rng, mask)).work_by_thread) for mask in masks)
+    shape = _shape(rng)
+    sparse, full = (sum(probe(_case(rng, mask, shape)).work_by_thread) for mask in masks)
     return Reading(sparse <= WORK_LIMIT * full, f"{sparse / full:.0%}")
 
 
-_SHAPE = f"Lq = Lk = {BLOCKS * BLOCK}, D = Dv = {SIZE}, blocks of {BLOCK}"
+_SHAPE = f"{BLOCKS} by {BLOCKS} blocks of {BLOCK} a side, and a D = Dv of {SIZE}"
 _BUDGETS = [
     Budget(
         "unread",

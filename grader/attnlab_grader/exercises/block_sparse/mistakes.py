@@ -50,11 +50,6 @@ def _first_query_decides(case: Case, lq: int, lk: int) -> list[np.ndarray]:
     return [seen & seen[first_query][:, np.arange(lk) // options["tile_k"] * options["tile_k"]]]
 
 
-def _one_key_out(case: Case, lq: int, lk: int) -> list[np.ndarray]:
-    diagonal = (lk - lq) * (case.options["causal"] == "bottom_right")
-    return [np.tri(lq, lk, diagonal + step, dtype=bool) for step in (-1, 1)]
-
-
 def _empty_rows(a: Attention) -> Iterator[Outputs]:
     empty = ~a.visible.any(3, keepdims=True)
     yield a.apply(np.where(empty, np.nan, a.probs))
@@ -167,7 +162,6 @@ MISTAKES: list[Mistake | Symptom] = [
         ),
         _first_query_decides,
     ),
-    _causal(FORMULAS["causal-off-by-one"][0], _one_key_out),
     *inference.borrowed([*_OWN, *inference.COMMON, *inference.rescaling_mistakes()], as_dense),
     inference.NEARLY_RIGHT,
 ]

@@ -13,7 +13,7 @@ from attnlab.units import format_bytes
 from attnlab_grader.exercises.attention.families import FAMILIES, sized
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import instances
+from attnlab_grader.exercises.builders import Sizes, describe, drawn, instances
 from attnlab_grader.exercises.cuda_budgets import conflicts_of, costliest, nvcc, parallel, race_free
 from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS
 from attnlab_grader.exercises.model import Budget, Case, Cause, CudaProbe, Exercise, Family, Reading
@@ -171,11 +171,12 @@ _FAMILIES = [
 
 
 def _profile(probe: CudaProbe, rng: Rng, **sizes: Any) -> Profile:
-    return probe(_case(Prefill(**sizes), int(rng.integers(2**63))))
+    return probe(_case(Prefill(**drawn(rng, **sizes)), int(rng.integers(2**63))))
 
 
-_MEASURED: dict[str, Any] = {"Lq": 128, "Lk": 128, "D": 64, "Dv": 64}
-_AT = "at Lq = Lk = 128, D = Dv = 64"
+_LENGTH, _CAUSAL_LENGTH, _QUERIES = Sizes(112, 144, 8), Sizes(232, 256, 8), Sizes(200, 256)
+_MEASURED: dict[str, Any] = {"Lq": _LENGTH, "Lk": _LENGTH, "D": 64}
+_AT = f"at lengths of {_LENGTH}, D = Dv = 64"
 
 
 def _coalesced(probe: CudaProbe, rng: Rng) -> Reading:
@@ -185,10 +186,14 @@ def _coalesced(probe: CudaProbe, rng: Rng) -> Reading:
 
 
 def _traffic(probe: CudaProbe, rng: Rng) -> Reading:
-    profile = _profile(probe, rng, **_MEASURED)
+    profile = _profile(probe, rng, **(sizes := drawn(rng, **_MEASURED)))
+    limit = TRAFFIC_BYTES * sizes["Lq"] * sizes["Lk"] // 128**2
     parts = ", ".join(f"{name} {format_bytes(n)}" for name, n in profile.moved_by_memory.items())
-    text = f"{format_bytes(profile.moved_bytes)} ({parts})"
-    return Reading(profile.moved_bytes <= TRAFFIC_BYTES, text)
+    text = (
+        f"{format_bytes(profile.moved_bytes)} ({parts}) of {format_bytes(limit)}, at "
+        f"{describe(sizes)}"
+    )
+    return Reading(profile.moved_bytes <= limit, text)
 
 
 def _conflicts(probe: CudaProbe, rng: Rng) -> Reading:
@@ -196,8 +201,10 @@ def _conflicts(probe: CudaProbe, rng: Rng) -> Reading:
 
 
 def _skipping(probe: CudaProbe, rng: Rng) -> Reading:
+    length = _CAUSAL_LENGTH.draw(rng)
+
     def keys_and_values(causal: bool | str) -> int:
-        moved = _profile(probe, rng, Lq=256, Lk=256, D=8, Dv=8, causal=causal).moved_by_memory
+        moved = _profile(probe, rng, Lq=length, Lk=length, D=8, causal=causal).moved_by_memory
         return moved["k"] + moved["v"]
 
     share = keys_and_values("top_left") / keys_and_values(False)
@@ -205,13 +212,16 @@ def _skipping(probe: CudaProbe, rng: Rng) -> Reading:
 
 
 def _fits(probe: CudaProbe, rng: Rng) -> Reading:
-    short, long = (_profile(probe, rng, Lq=2, Lk=keys, D=256, Dv=256) for keys in (40, 200))
+    lengths = Sizes(40, 48).draw(rng), Sizes(180, 220).draw(rng)
+    short, long = (_profile(probe, rng, Lq=2, Lk=keys, D=256, Dv=256) for keys in lengths)
     text = f"{format_bytes(long.shared_bytes_per_block)} a block"
     if long.allocated_bytes:
         return Reading(False, f"{text}, and {format_bytes(long.allocated_bytes)} from cudaMalloc")
     within = long.shared_bytes_per_block <= min(SHARED_BYTES, short.shared_bytes_per_block)
     return Reading(
-        within, f"{text} at Lk = 200; {format_bytes(short.shared_bytes_per_block)} at 40"
+        within,
+        f"{text} at Lk = {lengths[1]}; {format_bytes(short.shared_bytes_per_block)} at "
+        f"{lengths[0]}",
     )
 
 
@@ -228,7 +238,8 @@ _BUDGETS = [
     ),
     Budget(
         "traffic",
-        f"at most {format_bytes(TRAFFIC_BYTES)} of global memory moved, {_AT}",
+        f"at most {format_bytes(TRAFFIC_BYTES)} of global memory moved for Lq = Lk = 128, and in "
+        f"proportion {_AT}",
         4,
         _traffic,
         "K and V are fetched again for too few queries, or q or out is touched once for each key. "
@@ -249,7 +260,7 @@ _BUDGETS = [
     Budget(
         "skipping",
         f"a causal call moves at most {CAUSAL_SHARE:.0%} of the K and V bytes of a full one, at "
-        "Lq = Lk = 256, D = Dv = 8",
+        f"an Lq = Lk of {_CAUSAL_LENGTH}, D = Dv = 8",
         2,
         _skipping,
         "Tiles that no query of the block can see are still loaded. End the loop over keys where "
@@ -268,8 +279,8 @@ _BUDGETS = [
     ),
     parallel(
         3,
-        lambda rng: next(_cases([Prefill(B=2, Hq=4, Hkv=4, Lq=256)], rng)),
-        "at B = 2, Hq = 4, Lq = 256",
+        lambda rng: next(_cases([Prefill(B=2, Hq=4, Hkv=4, Lq=_QUERIES.draw(rng))], rng)),
+        f"at B = 2, Hq = 4 and an Lq of {_QUERIES}",
         (*BASICS, "traffic"),
     ),
     race_free(

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab_grader.exercises.builders import Sizes
 from attnlab_grader.exercises.cuda_trace.cases import Call, Matrix, Rng, case_of, host_call
 from attnlab_grader.exercises.model import Budget, CudaProbe, Reading
 
 LONG = 300_000
+_MEASURED = Sizes(270_000, LONG)
 # Room for 32 blocks an SM, of 256 threads, and for the usual cap of 1,024 blocks of any size.
 MAX_BLOCKS, MAX_THREADS = 4096, 2**20
 MAX_LOADS_A_THREAD = 100
@@ -17,8 +19,8 @@ MAX_WARPS = 32  # in a block
 
 def _measure_grid(call: Call, dtype: str, probe: CudaProbe, rng: Rng) -> Reading:
     """The diagonal is doubled until the grid stops growing, and so its loop has been tested."""
-    busiest = threads = 0
-    for entries in (LONG << doublings for doublings in range(6)):
+    busiest, threads, first = 0, 0, _MEASURED.draw(rng)
+    for entries in (first << doublings for doublings in range(6)):
         launches = probe(case_of(call, Matrix(entries, entries, dtype), rng)).launches
         busiest = busiest or max(launch.busiest_thread for launch in launches)
         blocks = max(launch.blocks for launch in launches)
@@ -27,13 +29,14 @@ def _measure_grid(call: Call, dtype: str, probe: CudaProbe, rng: Rng) -> Reading
         if threads == before or not within:
             break
     grid = f"{blocks:,} blocks with {threads:,} threads for {entries:,} entries"
-    return Reading(within, f"{grid}; for {LONG:,} the busiest thread makes {busiest:,} accesses")
+    return Reading(within, f"{grid}; for {first:,} the busiest thread makes {busiest:,} accesses")
 
 
 def on_long(
     call: Call, dtype: str, read: Callable[[Profile], Reading], probe: CudaProbe, rng: Rng
 ) -> Reading:
-    return read(probe(case_of(call, Matrix(LONG, LONG, dtype), rng)))
+    entries = _MEASURED.draw(rng)
+    return read(probe(case_of(call, Matrix(entries, entries, dtype), rng)))
 
 
 def grid_budget(call: Call, dtype: str, points: int, requires: tuple[str, ...]) -> Budget:
@@ -41,7 +44,8 @@ def grid_budget(call: Call, dtype: str, points: int, requires: tuple[str, ...]) 
         "grid",
         f"a launch has at most {MAX_BLOCKS:,} blocks and 2^20 threads however long the diagonal, "
         "and "
-        f"for {LONG:,} entries no thread makes more than {MAX_LOADS_A_THREAD} accesses to memory",
+        f"for {_MEASURED} entries no thread makes more than {MAX_LOADS_A_THREAD} accesses to "
+        "memory",
         points,
         partial(_measure_grid, call, dtype),
         "Launch a thread for each entry, but no more than a few blocks for each SM, and let a "

@@ -1,6 +1,5 @@
 """decode_attention."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,15 @@ import numpy as np
 from attnlab.oracles.attention import attention_parts
 from attnlab.running.shared_memory import poisoned
 from attnlab_grader.exercises import inference
-from attnlab_grader.exercises.attention.budgets import BUSIEST_SHARE, THREADS
+from attnlab_grader.exercises.attention.budgets import (
+    BUSIEST_SHARE,
+    THREADS,
+    busiest_share,
+    on_threads,
+)
 from attnlab_grader.exercises.attention.formula import Attention
 from attnlab_grader.exercises.attention.mistakes import FORMULAS
-from attnlab_grader.exercises.builders import EPSILON, floats_of, instances
+from attnlab_grader.exercises.builders import EPSILON, Sizes, drawn, floats_of, instances
 from attnlab_grader.exercises.kv_cache import traffic
 from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD, laid_out
 from attnlab_grader.exercises.model import (
@@ -22,7 +26,6 @@ from attnlab_grader.exercises.model import (
     Exercise,
     Expected,
     Mistake,
-    Outputs,
     Probe,
     Reading,
     Symptom,
@@ -71,37 +74,25 @@ def _as_dense(case: Case) -> Attention:
     )
 
 
-def _wrong_lse(name: str, sentence: str, formula: Callable[..., Any]) -> Mistake:
-    def outputs(case: Case) -> Iterator[Outputs]:
-        scores = _as_dense(case).scores[:, :, 0]
-        top = scores.max(2, initial=-np.inf)
-        yield {"lse": formula(top, np.exp(scores - top[..., None]).sum(2))}
-
-    advice = (
-        "The log-sum-exp is the maximum plus the natural log of the sum of exp(score - maximum)."
-    )
-    return Mistake(Cause(name, f"{sentence} {advice}"), outputs)
-
-
 _MISTAKES: list[Mistake | Symptom] = [
     *inference.borrowed(
         [*inference.COMMON, *inference.rescaling_mistakes(), FORMULAS["softmax-per-tile"]],
         _as_dense,
     ),
-    _wrong_lse("lse-without-max", "lse lacks the maximum.", lambda top, total: np.log(total)),
-    _wrong_lse("lse-is-max", "lse is the maximum alone.", lambda top, total: top),
-    _wrong_lse("lse-without-log", "lse has the sum, not its log.", lambda top, total: top + total),
-    _wrong_lse("base-2", "lse uses log2.", lambda top, total: top + np.log2(total)),
     inference.NEARLY_RIGHT,
 ]
 
 
+_SPLIT_KEYS = Sizes(8192, 9000)
+
+
 def _split(probe: Probe, rng: np.random.Generator) -> Reading:
-    case = Decoding(Lk=8192, D=8, Dv=8).case(int(rng.integers(2**63)))
-    counts = probe(case, threads=THREADS, find_races=True)
+    case = Decoding(**drawn(rng, Lk=_SPLIT_KEYS, D=Sizes(7, 9))).case(int(rng.integers(2**63)))
+    counts = on_threads(probe, case, find_races=True)
     if race := counts.finding("race"):
         return Reading(False, f"a race at {case.description}", race)
-    return Reading(counts.busiest_share <= BUSIEST_SHARE, f"{counts.busiest_share:.0%}")
+    share = busiest_share(counts, case)
+    return Reading(share <= BUSIEST_SHARE, f"{share:.0%}")
 
 
 def ramp(first: float, last: float) -> dict[str, Any]:
@@ -125,8 +116,8 @@ _FAMILIES = [
         "tiny",
         "one head, small enough to check by hand; only out is looked at",
         1,
-        "Work this case on paper, and printf your scores and weights to find the first that "
-        "differs.",
+        "Something is wrong in every case. Work this one on paper, and compare what the kernel's "
+        ".watch(...) shows for each line.",
         [
             _hand([1], [1], [3]),
             _hand([1], [0, 1], [1, 3]),
@@ -257,12 +248,13 @@ EXERCISE = Exercise(
     ),
     [
         traffic.read_once(
-            Decoding(Lk=traffic.KEYS, **traffic.SHAPE), ("k", "v"), (*_BASICS, "narrow")
+            lambda keys: Decoding(Lk=keys, **traffic.SHAPE), ("k", "v"), (*_BASICS, "narrow")
         ),
         Budget(
             "split",
-            f"for one query head and 8,192 keys, the busiest of {THREADS} threads does at most "
-            f"{BUSIEST_SHARE:.0%} of the work, with no data race",
+            f"for one query head and {_SPLIT_KEYS} keys, the busiest of {THREADS} threads does at "
+            "most "
+            f"{BUSIEST_SHARE:.0%} of the work that is needed, with no data race",
             5,
             _split,
             "With one head, only the keys can be shared out. Give each thread a part of them, and "

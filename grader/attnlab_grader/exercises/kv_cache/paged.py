@@ -333,7 +333,7 @@ EXERCISE = Exercise(
     ),
     [
         traffic.read_once(
-            Paging(lengths=(traffic.KEYS,), page=16, **traffic.SHAPE),
+            lambda keys: Paging(lengths=(keys,), page=16, **traffic.SHAPE),
             ("k_pages", "v_pages"),
             ("table", "last_page", "gqa", "narrow"),
         )

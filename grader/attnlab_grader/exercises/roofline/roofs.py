@@ -9,7 +9,13 @@ from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
 from attnlab.running.arguments import Strided
 from attnlab.running.shared_memory import poisoned
 from attnlab.units import format_bytes
-from attnlab_grader.exercises.builders import EPSILON, random_floats, strides_for, vector_fmas
+from attnlab_grader.exercises.builders import (
+    EPSILON,
+    Sizes,
+    random_floats,
+    strides_for,
+    vector_fmas,
+)
 from attnlab_grader.exercises.model import Budget, Case, Exercise, Expected, Family, Probe, Reading
 from attnlab_grader.exercises.roofline.counters import ASSIGNMENT
 
@@ -38,12 +44,15 @@ def _triad_cases(layouts: list[tuple[str, int]], rng: Rng) -> Iterator[Case]:
             yield _triad_case(rows, cols, layout, padding, rng)
 
 
+_SIDE, _CHAINED, _STEPS = Sizes(480, 544), Sizes(42_240, 49_920, 3840), Sizes(22, 26)
+
+
 def _triad_traffic(probe: Probe, rng: Rng) -> Reading:
-    ratios = {}
+    ratios, rows, cols = {}, _SIDE.draw(rng), _SIDE.draw(rng)
     for layout in _ORDERS:
-        case = _triad_case(512, 512, layout, 0, rng)
+        case = _triad_case(rows, cols, layout, 0, rng)
         traffic = probe(case, cache_bytes=GRADING_CACHE_BYTES).traffic_bytes
-        ratios[layout] = traffic / (3 * 512 * 512 * 4)
+        ratios[layout] = traffic / (3 * rows * cols * 4)
     text = ", ".join(f"{layout} {ratio:.2f} times" for layout, ratio in ratios.items())
     return Reading(max(ratios.values()) <= _TRAFFIC_SLACK, text)
 
@@ -66,7 +75,7 @@ def _chain_cases(sizes: list[int], rng: Rng) -> Iterator[Case]:
 
 
 def _chains_in_flight(probe: Probe, rng: Rng) -> Reading:
-    size, steps = 46_080, 24
+    size, steps = _CHAINED.draw(rng), _STEPS.draw(rng)
     counts = probe(_chain_case(size, steps, rng), cache_bytes=GRADING_CACHE_BYTES)
     in_vectors, in_flight = vector_fmas(counts, size * steps)
     fetched = counts.traffic_bytes / (4 * size)
@@ -111,7 +120,8 @@ EXERCISES = [
         budgets=[
             Budget(
                 "traffic",
-                f"512 by 512 in each layout, 64 KiB cache: at most {_TRAFFIC_SLACK} times the "
+                f"sides of {_SIDE} in each layout, 64 KiB cache: at most {_TRAFFIC_SLACK} times "
+                "the "
                 "size of a, b and out",
                 3,
                 _triad_traffic,
@@ -156,7 +166,8 @@ EXERCISES = [
         budgets=[
             Budget(
                 "in_flight",
-                f"size 46,080, 24 steps, 64 KiB cache: 90% of the work in vec::fma, at least "
+                f"a size of {_CHAINED}, {_STEPS} steps, 64 KiB cache: 90% of the work in "
+                "vec::fma, at least "
                 f"{_MIN_IN_FLIGHT} of them in flight, at most {_TRAFFIC_SLACK} times x fetched",
                 4,
                 _chains_in_flight,

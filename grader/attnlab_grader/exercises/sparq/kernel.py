@@ -6,21 +6,22 @@ import numpy as np
 
 from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
 from attnlab.units import format_bytes
-from attnlab_grader.exercises.builders import instances
+from attnlab_grader.exercises.builders import Sizes, instances
 from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD, V_TRANSPOSED
 from attnlab_grader.exercises.model import Budget, Exercise, Probe, Reading
 from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
 from attnlab_grader.exercises.sparq.mistakes import MISTAKES
 from attnlab_grader.exercises.sparq.problem import Sparq
 
-KEYS, SIZE, R, TOP_K = 2048, 64, 8, 32
-FORMULA = KEYS * R + 2 * TOP_K * SIZE
+KEYS, SIZE, R, TOP_K = Sizes(1800, 2300), 64, 8, 32
 TRAFFIC_LIMIT = 1.5
 _CACHE = ("k_t", "k", "v")
 
 
 def _reads(probe: Probe, rng: np.random.Generator) -> Reading:
-    common: dict[str, Any] = {"Lk": KEYS, "D": SIZE, "Dv": SIZE, "r": R, "top_k": TOP_K}
+    keys = KEYS.draw(rng)
+    formula = keys * R + 2 * TOP_K * SIZE
+    common: dict[str, Any] = {"Lk": keys, "D": SIZE, "Dv": SIZE, "r": R, "top_k": TOP_K}
     alone, grouped = (
         probe(
             Sparq(Hq=heads, local=8, reallocate=True, **common).case(int(rng.integers(2**63))),
@@ -31,19 +32,19 @@ def _reads(probe: Probe, rng: np.random.Generator) -> Reading:
     read = max(([c.elements_read[name] for name in _CACHE] for c in (alone, grouped)), key=sum)
     fetched = sum(alone.traffic_by_tensor[name] for name in _CACHE)
     parts = ", ".join(f"{name} {n:,}" for name, n in zip(_CACHE, read, strict=True))
-    text = f"{sum(read):,} elements ({parts}); {format_bytes(fetched)} fetched"
+    text = f"{sum(read):,} of {formula:,} elements ({parts}); {format_bytes(fetched)} fetched"
     # Too few means that the tracer missed some: the estimates cannot do without these.
     return Reading(
-        KEYS * R <= sum(read) <= FORMULA and fetched <= TRAFFIC_LIMIT * 4 * FORMULA, text
+        keys * R <= sum(read) <= formula and fetched <= TRAFFIC_LIMIT * 4 * formula, text
     )
 
 
 _READS = Budget(
     "reads",
-    f"at Lk = {KEYS:,}, D = Dv = {SIZE}, r = {R}, top_k = {TOP_K}, local = 8, reallocating: at "
-    f"most Lk * r + 2 * top_k * D = {FORMULA:,} different elements of k_t, k and v are read, for "
+    f"at an Lk of {KEYS}, D = Dv = {SIZE}, r = {R}, top_k = {TOP_K}, local = 8, reallocating: at "
+    f"most Lk * r + 2 * top_k * D different elements of k_t, k and v are read, for "
     "one query head and for a group of two; and for one, they fetch at most "
-    f"{format_bytes(int(TRAFFIC_LIMIT * 4 * FORMULA))} through a 64 KiB cache",
+    f"{TRAFFIC_LIMIT} times as many floats through a 64 KiB cache",
     10,
     _reads,
     "Of k_t read r rows, and of k and v the top_k chosen rows, and take the mean from v_mean. If "

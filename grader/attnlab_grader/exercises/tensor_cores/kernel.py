@@ -11,7 +11,7 @@ from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab_grader.exercises.attention.families import cases
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import instances
+from attnlab_grader.exercises.builders import Sizes, drawn, instances
 from attnlab_grader.exercises.cuda_budgets import (
     SCALAR_SHARE,
     conflicts_of,
@@ -163,16 +163,18 @@ _FAMILIES = [
     ),
 ]
 
-_LQ, _LK = 128, 1024
-_AT = f"at Lq = {_LQ}, Lk = {_LK:,}, D = 64"
+_LQ, _LK = 128, Sizes(968, 1024, 8)
+_CAUSAL_LENGTH, _QUERIES = Sizes(296, 320, 8), Sizes(200, 256)
+_AT = f"at Lq = {_LQ}, D = 64 and an Lk of {_LK}"
 
 
 def _profile(probe: CudaProbe, rng: Rng, **sizes: Any) -> Profile:
-    return probe(next(_cases([Tiles(**{"Lq": _LQ, "Lk": _LK, **sizes})], rng)))
+    return probe(next(_cases([Tiles(**drawn(rng, **{"Lq": _LQ, "Lk": _LK, **sizes}))], rng)))
 
 
 def _tensor(probe: CudaProbe, rng: Rng) -> Reading:
-    return on_tensor_cores(_profile(probe, rng), 4 * _LQ * _LK * 64)
+    keys = _LK.draw(rng)
+    return on_tensor_cores(_profile(probe, rng, Lk=keys), 4 * _LQ * keys * 64)
 
 
 def _conflicts(probe: CudaProbe, rng: Rng) -> Reading:
@@ -196,7 +198,10 @@ def _overlap(probe: CudaProbe, rng: Rng) -> Reading:
 
 
 def _skipping(probe: CudaProbe, rng: Rng) -> Reading:
-    full, causal = (_profile(probe, rng, Lq=320, Lk=320, causal=c) for c in (False, "top_left"))
+    length = _CAUSAL_LENGTH.draw(rng)
+    full, causal = (
+        _profile(probe, rng, Lq=length, Lk=length, causal=c) for c in (False, "top_left")
+    )
     moved = [p.moved_by_memory["k"] + p.moved_by_memory["v"] for p in (full, causal)]
     mmas, keys_and_values = causal.mmas / max(full.mmas, 1), moved[1] / moved[0]
     text = f"{mmas:.0%} of the mma, {keys_and_values:.0%} of the bytes"
@@ -247,7 +252,7 @@ _BUDGETS = [
     Budget(
         "skipping",
         f"a causal call makes at most {CAUSAL_SHARE:.0%} of the mma of a full one, and moves at "
-        "most that share of its K and V bytes, at Lq = Lk = 320",
+        f"most that share of its K and V bytes, at an Lq = Lk of {_CAUSAL_LENGTH}",
         1,
         _skipping,
         "Tiles that no query of the block can see are still fetched or multiplied. End the loop "
@@ -256,8 +261,8 @@ _BUDGETS = [
     ),
     parallel(
         2,
-        lambda rng: next(_cases([Tiles(B=2, Hq=4, Hkv=4, Lq=256)], rng)),
-        "at B = 2, Hq = 4, Lq = 256",
+        lambda rng: next(_cases([Tiles(B=2, Hq=4, Hkv=4, Lq=_QUERIES.draw(rng))], rng)),
+        f"at B = 2, Hq = 4 and an Lq of {_QUERIES}",
         (*BASICS, "tensor"),
     ),
     race_free(

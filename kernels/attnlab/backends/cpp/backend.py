@@ -1,20 +1,28 @@
 """The C++ backend."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 from attnlab.backends.compiled import CompiledBackend
 from attnlab.backends.cpp.causes import CAUSES, OTHER_WIDTH, UNDEFINED_BEHAVIOUR
-from attnlab.backends.cpp.tracer.build import build_traced
+from attnlab.backends.cpp.tracer import macros, refusals
+from attnlab.backends.cpp.tracer.build import build_traced, traced_flags
 from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES, Counts, TraceSettings
 from attnlab.backends.interface import Work
 from attnlab.backends.markers import Markers
 from attnlab.building.extension import build_extension
-from attnlab.building.source import Source
+from attnlab.building.object_files import read_object_file
+from attnlab.building.source import Source, code_only
+from attnlab.building.support import NO_EXTRA, Extra
+from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import Finding
 from attnlab.running.calls import Call, Outcome
 from attnlab.running.findings import SEGFAULTS
 from attnlab.running.runner import Runner
 
+_OTHER_WIDTHS = (4, 16)  # of NEON and of AVX-512
 _KNOWN_GOOD = """\
 void self_test(View1<float> x) {
   std::vector<float> ones(x.shape[0], 1.0f);
@@ -37,15 +45,18 @@ class CppBackend(CompiledBackend):
     def recognises(self, source: Source) -> bool:
         return True
 
-    def _build(self, source: Source, instrumented: bool) -> Runner:
-        if instrumented:
-            return build_traced(source)
+    def _build_instrumented(self, source: Source, extra: Extra = NO_EXTRA) -> Runner:
+        return build_traced(source, extra)
+
+    def _build_native(self, source: Source) -> Runner:
         built = build_extension(source)
         return Runner(source, built.library, built.warnings)
 
     def probe(self, program: Runner, call: Call, **settings: Any) -> Outcome:
-        """The settings are `cache_bytes`, by default 0 for no cache, `ways` and `record`."""
-        settings = {"cache_bytes": 0, "find_races": call.find_races, **settings}
+        """The settings are `cache_bytes`, by default 0 for no cache, `ways`, `record` and
+        `interleave`."""
+        usual = {"cache_bytes": 0, "find_races": call.find_races, "is_sealed": call.is_sealed}
+        settings = usual | settings
         return program.call(call, TraceSettings(**settings))
 
     def uncounted_work(self, outcome: Outcome, work: Work) -> Finding | None:
@@ -61,7 +72,20 @@ class CppBackend(CompiledBackend):
         return None
 
     def why_builds_differ(self, source: Source) -> str:
-        return OTHER_WIDTH if "vec::" in source.flattened() else UNDEFINED_BEHAVIOUR
+        return UNDEFINED_BEHAVIOUR
+
+    def other_machines(self, source: Source) -> dict[str, Callable[[], Runner]]:
+        if not re.search(r"\b(Int)?Vec\b|\bvec\b", code_only(source.flattened())):
+            return {}
+        return {
+            OTHER_WIDTH.format(width=width): partial(build_traced, source, width=width)
+            for width in _OTHER_WIDTHS
+        }
+
+    def build_as_marked(self, source: Source) -> Runner:
+        built = build_extension(source, macros.levelling(source, traced_flags(find_toolchain())))
+        refusals.check_symbols(read_object_file(built.library).undefined, None)
+        return Runner(source, built.library, built.warnings)
 
     def next_step(self, finding: Finding, name: str) -> str:
         if finding.reason not in SEGFAULTS:

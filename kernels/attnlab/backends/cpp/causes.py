@@ -11,9 +11,8 @@ UNDEFINED_BEHAVIOUR = (
     "often a variable that was never set, or an int that overflows."
 )
 OTHER_WIDTH = (
-    "This passes with the tracer's 8 lanes and fails in the optimised build, which has this "
-    "machine's own number. Look for an 8 or a 24 that should come from vec::width. Failing that, "
-    "for a variable that was never set."
+    "This passes with vectors of 8 lanes and fails with {width}, which other processors have. Look "
+    "for an 8 or a 24 that should come from vec::width."
 )
 CAUSES = {
     "unwritten": (
@@ -35,7 +34,7 @@ CAUSES = {
     "memory": "The kernel allocates without bound.",
     "not-implemented": "This part of the answer is still the stub.",
     "unseen": (
-        "The result is right, but the tracer did not see every needed input read and every output "
-        "written, so nothing can be counted. Do the work in the cell's own loops."
+        "The tracer did not see every access to the tensors, so nothing can be counted. Read and "
+        "write them in the cell's own loops, or with memcpy, std::copy and vec::load."
     ),
 }

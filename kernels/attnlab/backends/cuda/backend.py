@@ -16,6 +16,7 @@ from attnlab.backends.cuda.gpu_runner import GpuRunner, build_for_gpu
 from attnlab.backends.interface import Work
 from attnlab.backends.markers import ABOUT_HELPERS, Markers
 from attnlab.building.source import Source, code_only
+from attnlab.building.support import NO_EXTRA, Extra
 from attnlab.errors import CompileError, Finding, KernelError, NoGpuError, Unavailable
 from attnlab.running.calls import Call, Outcome
 from attnlab.running.limits import Limits
@@ -67,10 +68,11 @@ class CudaBackend(CompiledBackend):
         gpu = self.gpu_for(source)
         return f"Calls run on the {gpu.name if gpu else 'emulator'}."
 
-    def _build(self, source: Source, instrumented: bool) -> Runner:
-        if instrumented:
-            emulated = build_emulated(source)
-            return EmulatedRunner(source, emulated.library, emulated.warnings, emulated.emulator)
+    def _build_instrumented(self, source: Source, extra: Extra = NO_EXTRA) -> Runner:
+        emulated = build_emulated(source, extra=extra)
+        return EmulatedRunner(source, emulated.library, emulated.warnings, emulated.emulator)
+
+    def _build_native(self, source: Source) -> Runner:
         why = "as the emulator's time says nothing about one"
         require_gpu(f"{source.name}.time needs a GPU, {why}")
         if not (gpu := self.gpu_for(source)):
@@ -103,9 +105,10 @@ class CudaBackend(CompiledBackend):
         if settings:
             raise TypeError(f"The emulator has no setting {min(settings)!r}")
         if not failing_call:
-            return program.call(call, failing_call)
+            return program.call(call, (0, call.is_sealed))
         try:
-            outcome = program.call(call, failing_call)
+            # Not sealed, since an exception lives in the C++ library's memory.
+            outcome = program.call(call, (failing_call, False))
         except KernelError as error:  # how the host copes is the very thing being measured
             outcome = Outcome(counters=Profile(findings=(error.finding,)))
         return replace(outcome, is_fault_injected=True)

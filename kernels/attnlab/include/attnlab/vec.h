@@ -11,7 +11,9 @@ extern "C" void attnlab_trace_fma(float a, float b, float c, float result);
 namespace attnlab {
 namespace vec {
 
-#if defined(ATTNLAB_TRACED)  // one width, so that counts are the same on every machine
+#if defined(ATTNLAB_WIDTH)  // the checker tries an answer as other processors would have it
+constexpr int width = ATTNLAB_WIDTH, registers = 32;
+#elif defined(ATTNLAB_TRACED)  // one width, so that counts are the same on every machine
 constexpr int width = 8, registers = 16;
 #elif defined(__AVX512F__)
 constexpr int width = 16, registers = 32;

@@ -2,19 +2,30 @@
 
 from pathlib import Path
 
-from attnlab.backends.cpp.tracer import refusals
+from attnlab.backends.cpp.tracer import macros, refusals
 from attnlab.backends.cpp.tracer.runner import TracedRunner
 from attnlab.building.cache import cached_build, digest_of_folder
 from attnlab.building.compiler import keep_debug_info, run_compiler
 from attnlab.building.extension import LIBRARY_NAME
 from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
-from attnlab.building.support import build_support, linking_to, precompile_prelude, using_prelude
+from attnlab.building.support import (
+    NO_EXTRA,
+    Extra,
+    build_support,
+    linking_to,
+    precompile_prelude,
+    using_prelude,
+)
 from attnlab.building.toolchain import Toolchain, find_toolchain
 from attnlab.errors import RefusedError, ToolchainError
 
 RUNTIME = Path(__file__).with_name("runtime")
 _TRACER_SOURCES = ("hooks.cpp", "openmp_api.cpp", "openmp_gcc.cpp", "openmp_clang.cpp")
+# With a constant size, the compiler makes these itself, and with no hook.
+_SEEN_COPIES = "#include <attnlab/entry.h>\n" + "".join(
+    f"#define __builtin_{name} {name}\n" for name in ("memcpy", "memmove", "memset")
+)
 _CLANG_OPTIONS = (
     "-asan-instrumentation-with-call-threshold=0",
     "-asan-stack=0",
@@ -30,6 +41,7 @@ def instrumentation(toolchain: Toolchain) -> list[str]:
     flags = ["-O0", "-DATTNLAB_TRACED", "-fno-omit-frame-pointer", "-fno-plt", "-ffp-contract=off"]
     flags += ["-D_GLIBCXX_NO_ASSERTIONS"]  # g++ 15 adds them at -O0; marks must not depend on that
     flags += ["-fno-builtin-memcpy", "-fno-builtin-memmove", "-fno-builtin-memset"]
+    flags += ["-fno-builtin-mempcpy"]
     if not toolchain.is_x86:  # Arm gives 0 where x86 traps, and a mark must not depend on that
         flags += ["-fsanitize=integer-divide-by-zero"]
     if not toolchain.is_clang:
@@ -76,22 +88,25 @@ def _own_strings(toolchain: Toolchain, needed: set[str]) -> list[Path]:
     return [build_support(toolchain, [RUNTIME / "strings.cpp"], "strings.o", extra_flags=hidden)]
 
 
-def build_traced(source: Source) -> TracedRunner:
+def build_traced(source: Source, extra: Extra = NO_EXTRA, width: int = 0) -> TracedRunner:
     """Raises CompileError, or RefusedError for code that cannot be counted."""
     toolchain = find_toolchain()
     tracer, flags = build_tracer(toolchain), traced_flags(toolchain)
 
+    above = extra.include + macros.levelling(source, flags) + _SEEN_COPIES
+    flags += [f"-DATTNLAB_WIDTH={width}"] * bool(width)
+
     def build(folder: Path) -> None:
         refusals.check_cells(source)
-        (folder / "main.cpp").write_text(source.write_cells(folder))
+        (folder / "main.cpp").write_text(above + source.write_cells(folder))
         arguments = [*flags, *using_prelude(precompile_prelude(toolchain, flags)), "-save-temps"]
         run_compiler(toolchain, [*arguments, "-c", "main.cpp", "-o", "main.o"], folder)
         refusals.check_preprocessed((folder / "main.ii").read_text(errors="replace"), source)
         needed = read_object_file(folder / "main.o").undefined
         refusals.check_symbols(needed, read_object_file(tracer).defined)
-        shared = ["-shared", *toolchain.no_undefined_flags]
+        shared = ["-shared", *toolchain.no_undefined_flags, *extra.link_arguments]
         link(toolchain, tracer, [*shared, *_own_strings(toolchain, needed)], folder)
 
-    inputs = (source, flags, tracer, digest_of_folder(RUNTIME.parent))
+    inputs = (source, above, extra, flags, tracer, digest_of_folder(RUNTIME.parent))
     folder = cached_build(toolchain, inputs, build, headers=source.headers)
     return TracedRunner(source, folder / LIBRARY_NAME, runtime=tracer)

@@ -22,6 +22,8 @@ class TraceSettings:
     ways: int | None = None  # None is fully associative
     find_races: bool = True
     record: int = 0
+    interleave: bool = False  # threads take short turns, and do not each run to a barrier
+    is_sealed: bool = False  # it stops at an access that the counts would miss, or be altered by
 
     def __post_init__(self) -> None:
         for name, top in (("cache_bytes", MAX_CACHE_BYTES), ("record", MAX_RECORDED)):
@@ -35,7 +37,8 @@ class TraceSettings:
 
     def words(self) -> list[int]:
         lines = int(self.cache_bytes) // LINE_BYTES
-        return [lines, self.ways or lines, int(self.find_races), int(self.record)]
+        switches = self.find_races, self.record, self.interleave, self.is_sealed
+        return [lines, self.ways or lines, *map(int, switches)]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Counts:
     longest_path: int  # loads and stores that no number of cores could overlap
     elements_read: dict[str, int]  # distinct ones, by tensor
     elements_written: dict[str, int]
+    # With several threads: reads outside parallel regions, and distinct ones by a thread in them.
+    serial_reads: dict[str, int]
+    most_read_by_a_thread: dict[str, int]
     vector_fmas: int
     fma_distance: int  # the median number of vec::fma calls from a result to its use, up to 16
     findings: tuple[Finding, ...]  # the first race, and the first read of unwritten memory
@@ -110,6 +116,8 @@ class Counts:
             longest_path=raw["longest_path"],
             elements_read=by_tensor("elements_read"),
             elements_written=by_tensor("elements_written"),
+            serial_reads=by_tensor("serial_reads"),
+            most_read_by_a_thread=by_tensor("most_read_by_a_thread"),
             vector_fmas=int(fmas_so_far[-1]),
             fma_distance=int(np.searchsorted(fmas_so_far, fmas_so_far[-1] / 2)),
             findings=findings,

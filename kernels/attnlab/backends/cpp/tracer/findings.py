@@ -49,6 +49,14 @@ def _wild(raw: Raw, context: AddressContext) -> Words:
     return "out-of-bounds", f"{_verb(raw)} far outside every tensor and buffer."
 
 
+def _unseen(raw: Raw, context: AddressContext) -> Words:
+    """The tracer stops a bad access before it faults, so this is one that it was not told of."""
+    return "unseen", (
+        f"This touches {_memory(raw, context)} in a way that cannot be counted, as a library "
+        "function does, or a struct that is passed by value from where it lies."
+    )
+
+
 def _read_only(raw: Raw, context: AddressContext) -> Words:
     memory = _memory(raw, context)
     return "input-changed", f"Write to {memory}, which is an input. Keep inputs as they are."
@@ -93,6 +101,8 @@ EXPLANATIONS: dict[str, Explanation] = {
     "race": _race,
     "unwritten": _unwritten,
     "array": says("out-of-bounds", "Index {index} is outside a local array."),
+    "foreign": says("out-of-bounds", "Write to memory that is not the kernel's own."),
+    "segfault-at-tensor": _unseen,
     "bad-free": says("crash", "Memory was freed twice, or was never allocated."),
     "captures": says(
         "crash",

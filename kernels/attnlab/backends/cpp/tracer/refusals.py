@@ -76,13 +76,14 @@ def check_preprocessed(text: str, source: Source, asm_is_emulated: bool = False)
                 raise _refuse(word[0], why, source.locate(cell[1], line))
 
 
-def check_symbols(needed: Set[str], offered: Set[str]) -> None:
+def check_symbols(needed: Set[str], offered: Set[str] | None) -> None:
+    """`offered` is what the runtime has of OpenMP, or None for the real one."""
     for symbol in sorted(needed):
         for pattern, why in _SYMBOLS.items():
             if re.fullmatch(pattern, symbol):
                 standard = "std::thread" if "thread" in symbol else "a file stream"
                 raise _refuse(standard if symbol.startswith("_Z") else symbol, why)
-        if _OPENMP.fullmatch(symbol) and symbol not in offered:
+        if _OPENMP.fullmatch(symbol) and offered is not None and symbol not in offered:
             modelled = (
                 "parallel, for, simd, reduction, single, master, barrier, critical and atomic"
             )

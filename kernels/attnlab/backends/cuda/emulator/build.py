@@ -15,6 +15,8 @@ from attnlab.building.extension import LIBRARY_NAME
 from attnlab.building.object_files import read_object_file
 from attnlab.building.source import Source
 from attnlab.building.support import (
+    NO_EXTRA,
+    Extra,
     build_support,
     linking_to,
     precompile_prelude,
@@ -73,7 +75,9 @@ def _finished(folder: Path, emulator: Path, listing: Listing) -> Emulated:
     return Emulated(folder / LIBRARY_NAME, emulator, listing, warnings)
 
 
-def build_emulated(source: Source, epilogue: str = "", *, fmad: bool = False) -> Emulated:
+def build_emulated(
+    source: Source, epilogue: str = "", *, fmad: bool = False, extra: Extra = NO_EXTRA
+) -> Emulated:
     """A cell, as a library for the runner. Raises CompileError, or RefusedError."""
     toolchain = find_toolchain()
     emulator, flags = build_emulator(toolchain), emulator_flags(toolchain)
@@ -81,7 +85,7 @@ def build_emulated(source: Source, epilogue: str = "", *, fmad: bool = False) ->
 
     def build(folder: Path) -> None:
         answer_rules.check_cells(source)
-        (folder / "main.cpp").write_text(source.write_cells(folder) + epilogue)
+        (folder / "main.cpp").write_text(extra.include + source.write_cells(folder) + epilogue)
         headers.write_stand_ins(
             headers.read_directives((cell.code, None) for cell in source.cells), folder
         )
@@ -93,9 +97,10 @@ def build_emulated(source: Source, epilogue: str = "", *, fmad: bool = False) ->
         for tokens in unit.views:
             answer_rules.check_preprocessed(tokens.text, source, asm_is_emulated=True)
         answer_rules.check_symbols(read_object_file(folder / "main.o").undefined, set())
-        tracer.link(toolchain, emulator, ["-shared", *toolchain.no_undefined_flags], folder)
+        shared = ["-shared", *toolchain.no_undefined_flags, *extra.link_arguments]
+        tracer.link(toolchain, emulator, shared, folder)
 
-    inputs = (source, epilogue, fmad, flags, _recipe(emulator))
+    inputs = (source, epilogue, fmad, extra, flags, _recipe(emulator))
     folder = cached_build(toolchain, inputs, build, headers=source.headers)
     return _finished(folder, emulator, listing)
 

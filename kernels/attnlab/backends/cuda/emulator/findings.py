@@ -65,7 +65,8 @@ def _race(raw: Raw, formatter: RecordFormatter) -> Words:
 def _reason_for_race(raw: Raw, formatter: RecordFormatter) -> str:
     line, other_line = (formatter.lines.line(raw[key]) for key in ("frames", "other_frames"))
     if line and line == other_line:
-        if _space(raw) == "global" and re.search(r"[-+]=|\+\+|--", line.text):
+        statement = re.sub(r"for \([^;]*;[^;]*;[^)]*\)", "", line.text)
+        if _space(raw) == "global" and re.search(r"[-+]=|\+\+|--", statement):
             return "lost-update"
         if raw["op"] == raw["other_op"]:
             return "two-writers"
@@ -261,6 +262,7 @@ _EXPLANATIONS: dict[str, Callable[[Raw, RecordFormatter], Words]] = {
     "index": _bad_index,
     "wild": _wild,
     "array": says("out-of-bounds", "{who} uses index {index} of an array of type {type}."),
+    "foreign": says("out-of-bounds", "the host writes to memory that is not its own."),
     "foreign-local": says("out-of-bounds", "{does} beyond its own local variables."),
     "read-only": says("input-changed", "{does} {memory}, which is read-only."),
     "misaligned": _misaligned,
@@ -352,4 +354,6 @@ def explain(raw: Raw, formatter: RecordFormatter) -> Finding:
         message = message[0].upper() + message[1:]
     reason = _reason_for_race(raw, formatter) if raw["kind"] == "race" else raw["kind"]
     fields = fields_of(raw, memory=raw.get("region") and memory)
-    return Finding(kind, message, tuple(dict.fromkeys(lines)), reason, fields)
+    origin = formatter.lines.line((raw.get("region") or {}).get("frames", []))
+    origin = origin.callers[-1] if origin and origin.callers else origin  # a helper serves them all
+    return Finding(kind, message, tuple(dict.fromkeys(lines)), reason, fields, origin)

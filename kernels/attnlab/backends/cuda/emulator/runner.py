@@ -38,17 +38,18 @@ def _fault(profile: Profile) -> Finding | None:
 class EmulatedRunner(Runner):
     """The emulator's findings come back in the outcome. KernelError is for what ends the call.
 
-    Its one setting makes the nth allocation, copy, fill or launch fail; 0 makes none.
+    Its settings are which allocation, copy, fill or launch is to fail, or 0, and Call.is_sealed.
     """
 
     stream = 0x57  # any handle but the default stream's, so that ignoring it shows
 
-    def _settings_words(self, settings: int, signature: Signature) -> list[int]:
+    def _settings_words(self, settings: tuple[int, bool], signature: Signature) -> list[int]:
         types = signature.parameters.values()
         tensors = [ctype for ctype in types if ctype.is_tensor]
         on_host = sum(1 << n for n, ctype in enumerate(tensors) if ctype.kind == Kind.VECTOR)
         has_stream = any(ctype.kind == Kind.STREAM for ctype in types)
-        return [settings, self.stream * has_stream, on_host]
+        failing_call, is_sealed = settings
+        return [failing_call, self.stream * has_stream, on_host, int(is_sealed)]
 
     def _explain(self, stop: Mapping[str, Any], context: AddressContext) -> Finding:
         if stop["kind"] == "emulator":
@@ -56,7 +57,7 @@ class EmulatedRunner(Runner):
         return explain(stop, context, CRASHES)
 
     def _conclude(
-        self, outcome: Outcome, reply: dict[str, Any], context: AddressContext, settings: int
+        self, outcome: Outcome, reply: dict[str, Any], context: AddressContext, settings: object
     ) -> Outcome:
         profile = read_records(reply["records"], RecordFormatter(context))
         # A host function that checks for errors throws, and what it throws says less than these.

@@ -13,6 +13,13 @@ __attribute__((always_inline)) inline void access(const volatile void* pointer, 
   if (trace && bytes) trace->access(reinterpret_cast<Address>(pointer), bytes, is_write, locks);
 }
 
+__attribute__((always_inline)) inline void single(const void* pointer, size_t bytes, bool is_write,
+                                                  Locks locks = 0) {
+  if (!trace) return;
+  trace->pace();
+  trace->access(reinterpret_cast<Address>(pointer), bytes, is_write, locks);
+}
+
 template <int Rank>
 __attribute__((noinline)) void note_bad_index(const AnyView<Rank>& view, const int64_t* index,
                                               Address address) {
@@ -42,7 +49,11 @@ EXPORT const char* attnlab_runtime_call(Entry entry, const void* words, void* re
   static std::string counts;
   Trace call(*settings, layouts);
   trace = &call;
-  call.threads.run([&] { *status = entry(words, result, message, threads); });
+  call.threads.run([&] {
+    int64_t own_result = 0;  // within the kernel's reach, which `result` is not
+    *status = entry(words, &own_result, message, threads);
+    memcpy(result, &own_result, sizeof own_result);
+  });
   trace = nullptr;
   counts = call.counts();
   return counts.c_str();
@@ -101,12 +112,12 @@ EXPORT void* attnlab_trace_fill(void* to, int byte, size_t bytes) {
 // g++ instruments with -fsanitize=thread, clang with -fsanitize=kernel-address.
 
 #define SIZED_HOOKS(bytes)                                                       \
-  EXPORT void __tsan_read##bytes(void* p) { access(p, bytes, false); }           \
-  EXPORT void __tsan_write##bytes(void* p) { access(p, bytes, true); }           \
-  EXPORT void __tsan_unaligned_read##bytes(void* p) { access(p, bytes, false); } \
-  EXPORT void __tsan_unaligned_write##bytes(void* p) { access(p, bytes, true); } \
-  EXPORT void __asan_load##bytes##_noabort(void* p) { access(p, bytes, false); } \
-  EXPORT void __asan_store##bytes##_noabort(void* p) { access(p, bytes, true); }
+  EXPORT void __tsan_read##bytes(void* p) { single(p, bytes, false); }           \
+  EXPORT void __tsan_write##bytes(void* p) { single(p, bytes, true); }           \
+  EXPORT void __tsan_unaligned_read##bytes(void* p) { single(p, bytes, false); } \
+  EXPORT void __tsan_unaligned_write##bytes(void* p) { single(p, bytes, true); } \
+  EXPORT void __asan_load##bytes##_noabort(void* p) { single(p, bytes, false); } \
+  EXPORT void __asan_store##bytes##_noabort(void* p) { single(p, bytes, true); }
 SIZED_HOOKS(1)
 SIZED_HOOKS(2)
 SIZED_HOOKS(4)
@@ -137,7 +148,7 @@ EXPORT void __asan_handle_no_return() {}
 // One thread runs at a time, so plain arithmetic is atomic here. All atomics share one lock bit.
 #define ATOMIC_UPDATE(bits, name, new_value)                                                     \
   EXPORT uint##bits##_t __tsan_atomic##bits##_##name(uint##bits##_t* p, uint##bits##_t x, int) { \
-    access(p, sizeof *p, true, 1);                                                               \
+    single(p, sizeof *p, true, 1);                                                               \
     const uint##bits##_t old = *p;                                                               \
     *p = new_value;                                                                              \
     return old;                                                                                  \
@@ -145,14 +156,14 @@ EXPORT void __asan_handle_no_return() {}
 #define ATOMIC_EXCHANGE(bits, strength)                                          \
   EXPORT bool __tsan_atomic##bits##_compare_exchange_##strength(                 \
       uint##bits##_t* p, uint##bits##_t* expected, uint##bits##_t x, int, int) { \
-    access(p, sizeof *p, true, 1);                                               \
+    single(p, sizeof *p, true, 1);                                               \
     const bool same = *p == *expected;                                           \
     same ? * p = x : * expected = *p;                                            \
     return same;                                                                 \
   }
 #define ATOMIC_HOOKS(bits)                                                   \
   EXPORT uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* p, int) { \
-    access(p, sizeof *p, false, 1);                                          \
+    single(p, sizeof *p, false, 1);                                          \
     return *p;                                                               \
   }                                                                          \
   ATOMIC_UPDATE(bits, store, x)                                              \

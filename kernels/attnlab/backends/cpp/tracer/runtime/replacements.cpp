@@ -35,6 +35,9 @@ REPLACE(void*, realloc, (void* block, size_t bytes)) {
 REPLACE(void*, memcpy, (void* to, const void* from, size_t bytes)) {
   return attnlab_trace_copy(to, from, bytes);
 }
+REPLACE(void*, mempcpy, (void* to, const void* from, size_t bytes)) {
+  return static_cast<char*>(attnlab_trace_copy(to, from, bytes)) + bytes;
+}
 REPLACE(void*, memmove, (void* to, const void* from, size_t bytes)) {
   return attnlab_trace_copy(to, from, bytes);
 }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "report.h"
+#include "page_guard.h"
 
 namespace tracer {
 
@@ -23,6 +23,8 @@ class Tensor {
         shift_(__builtin_ctzll(layout.element_bytes)),
         states_(reserve((zone.size >> shift_) + 4096)) {
     const int64_t *n = layout.shape, *step = layout.stride;
+    for (int axis = 0; axis < 4; ++axis) span += (n[axis] - 1) * step[axis] << shift_;
+    span += layout.element_bytes;
     for (int64_t a = 0; a < n[0]; ++a)
       for (int64_t b = 0; b < n[1]; ++b)
         for (int64_t c = 0; c < n[2]; ++c)
@@ -32,7 +34,23 @@ class Tensor {
           }
   }
 
-  void discard() { munmap(reinterpret_cast<void*>(states_.begin), states_.size); }
+  void discard() {
+    for (Range own : {states_, readers_}) munmap(reinterpret_cast<void*>(own.begin), own.size);
+  }
+
+  // `thread` is -1 outside a parallel region.
+  void note_reader(Address address, size_t bytes, int thread) {
+    if (thread < 0) {
+      serial_reads += bytes >> shift_;
+      return;
+    }
+    if (!readers_.size) readers_ = reserve(8 * states_.size);
+    for (Address at = address; at < address + bytes; at += Address{1} << shift_) {
+      uint64_t& readers = reinterpret_cast<uint64_t*>(readers_.begin)[(at - zone.begin) >> shift_];
+      read_by_thread[thread] += !(readers >> thread & 1);
+      readers |= uint64_t{1} << thread;
+    }
+  }
 
   bool has_element(Address address) const { return *state(address) != 0; }
   int64_t offset_of(Address address) const { return int64_t(address - data) >> shift_; }
@@ -59,6 +77,9 @@ class Tensor {
   Address data;
   bool writable;
   int64_t elements_read = 0, elements_written = 0, misses = 0;
+  int64_t serial_reads = 0, read_by_thread[64] = {};
+  int64_t span = 0;  // in bytes, from its first element to the end of its last
+  PageGuard guard;
 
  private:
   enum : uint8_t { kElement = 1, kRead = 2, kWritten = 4 };
@@ -68,7 +89,7 @@ class Tensor {
   }
 
   int shift_;
-  Range states_;
+  Range states_, readers_;
 };
 
 }  // namespace tracer

@@ -1,4 +1,5 @@
-// Real threads, one running at a time: each runs to its next barrier, so every run is the same.
+// Real threads, one running at a time: each runs to its next barrier, or for a fixed number of
+// accesses, so every run is the same.
 #pragma once
 
 #include <pthread.h>
@@ -38,7 +39,7 @@ struct Thread {
   std::vector<Membership> outer_regions;
   Locks locks = 0;
   int64_t work = 0, locked_work = 0, work_at_last_barrier = 0, locked_at_last_barrier = 0;
-  bool busy = false;
+  bool busy = false, at_barrier = false;
   pthread_t handle;
   std::condition_variable scheduled;
 };
@@ -70,7 +71,6 @@ class Threads {
       }
       pthread_join(all[id]->handle, nullptr);
     }
-    for (auto& thread : all) munmap((void*)(thread->stack.begin - kGuard), kStackBytes + kGuard);
     running = nullptr;
     running_stack = {};
     allow_alarm(true);
@@ -114,6 +114,11 @@ class Threads {
     if (running->member.team_size > 1) yield();
   }
 
+  // Lets the next thread that can run do so, as a thread on another core would.
+  void preempt() {
+    if (Thread* next = next_to_run(); next != running) hand_over(*next);
+  }
+
   Locks lock_named(const void* name) {
     size_t bit = std::find(lock_names_.begin(), lock_names_.end(), name) - lock_names_.begin();
     if (bit == lock_names_.size()) lock_names_.push_back(name);
@@ -136,9 +141,13 @@ class Threads {
     all.push_back(std::make_unique<Thread>());
     Thread& thread = *all.back();
     thread.id = all.size() - 1;
-    const Range memory = reserve(kGuard + kStackBytes);
-    mprotect(reinterpret_cast<void*>(memory.begin), kGuard, PROT_NONE);
-    thread.stack = {memory.begin + kGuard, kStackBytes};
+    static Range stacks[kMaxThreads];  // kept, as faulting one in takes longer than a small call
+    if (!stacks[thread.id].size) {
+      const Range memory = reserve(kGuard + kStackBytes);
+      mprotect(reinterpret_cast<void*>(memory.begin), kGuard, PROT_NONE);
+      stacks[thread.id] = {memory.begin + kGuard, kStackBytes};
+    }
+    thread.stack = stacks[thread.id];
     thread.private_below = thread.stack.end();
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -197,20 +206,32 @@ class Threads {
     allow_alarm(true);
   }
 
-  // The next busy thread goes on; after the last, the barrier opens and the first does.
-  void yield() {
-    Thread& self = *running;
-    const auto is_busy = [](const auto& thread) { return thread->busy; };
-    auto next = std::find_if(all.begin() + self.id + 1, all.end(), is_busy);
-    if (next == all.end()) {
-      end_epoch();
-      next = std::find_if(all.begin(), all.end(), is_busy);
+  // Round the team from the running thread, which comes last.
+  Thread* next_to_run() const {
+    for (size_t step = 1; step <= all.size(); ++step) {
+      Thread& thread = *all[(running->id + step) % all.size()];
+      if (thread.busy && !thread.at_barrier) return &thread;
     }
+    return nullptr;
+  }
+
+  void hand_over(Thread& next) {
+    Thread& self = *running;
     {
       std::lock_guard<std::mutex> lock(mutex_);
-      switch_to(next == all.end() ? *all[0] : **next);
+      switch_to(next);
     }
     wait_until_scheduled(self);
+  }
+
+  // The next busy thread goes on; after the last, the barrier opens and the first does.
+  void yield() {
+    running->at_barrier = true;
+    if (Thread* next = next_to_run()) return hand_over(*next);
+    end_epoch();
+    for (auto& thread : all) thread->at_barrier = false;
+    const auto first = std::find_if(all.begin(), all.end(), [](auto& each) { return each->busy; });
+    hand_over(first == all.end() ? *all[0] : **first);
   }
 
   // Between two barriers the busiest thread sets the time, and work under a lock adds up.

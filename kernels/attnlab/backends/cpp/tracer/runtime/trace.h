@@ -6,6 +6,7 @@
 
 #include "cache.h"
 #include "heap.h"
+#include "reach.h"
 #include "tensors.h"
 #include "threads.h"
 
@@ -13,7 +14,7 @@ namespace tracer {
 
 // As running/runner_main.py passes them.
 struct Settings {
-  int64_t cache_lines, cache_ways, find_races, record_limit, tensor_count;
+  int64_t cache_lines, cache_ways, find_races, record_limit, interleave, is_sealed, tensor_count;
 };
 
 // An index outside its axis. Taking its address is legal; touching it next is the error.
@@ -32,10 +33,22 @@ class Trace {
       : settings_(settings), tensors_(layouts, layouts + settings.tensor_count) {
     if (settings.cache_lines) cache_ = Cache(settings.cache_lines, settings.cache_ways);
     heap.peak_bytes = heap.live_bytes;
+    // A thread that is switched away from, after its hook, would find its page closed.
+    is_guarding_ = settings.is_sealed && !settings.interleave;
+    for (Tensor& tensor : tensors_) {
+      if (is_guarding_ && tensor.span > 0 && tensor.span < kWidestGuarded)
+        tensor.guard = PageGuard({tensor.data, Address(tensor.span)}, tensor.writable);
+    }
   }
 
   ~Trace() {
-    for (Tensor& tensor : tensors_) tensor.discard();
+    for (Tensor& tensor : tensors_) tensor.guard.set_all(true), tensor.discard();
+  }
+
+  // For the hook of a single load or store. A block's copy comes after several hooks.
+  __attribute__((always_inline)) void pace() {
+    if (--until_pause_ > 0) return;
+    pause();
   }
 
   __attribute__((always_inline)) void access(Address address, size_t bytes, bool is_write,
@@ -48,6 +61,11 @@ class Trace {
 
     const bool on_own_stack = thread.stack.holds(address);
     Tensor* tensor = on_own_stack ? nullptr : check(address, bytes, is_write);
+    if (tensor) {
+      if (is_guarding_) open(*tensor, address, bytes);
+      if (!is_write && threads.default_team_size > 1)
+        tensor->note_reader(address, bytes, threads.in_parallel ? thread.id : -1);
+    }
     if (bytes == 4 && !is_write && *reinterpret_cast<const uint32_t*>(address) == kPoison) {
       note_unwritten(address);
     }
@@ -84,7 +102,7 @@ class Trace {
   }
 
   std::string counts() const {
-    std::vector<int64_t> work, read, written, misses;
+    std::vector<int64_t> work, read, written, misses, serial, most;
     int64_t stack_bytes = 0;
     for (const auto& thread : threads.all) {
       work.push_back(thread->work);
@@ -94,6 +112,8 @@ class Trace {
       read.push_back(tensor.elements_read);
       written.push_back(tensor.elements_written);
       misses.push_back(tensor.misses);
+      serial.push_back(tensor.serial_reads);
+      most.push_back(*std::max_element(tensor.read_by_thread, tensor.read_by_thread + kMaxThreads));
     }
     const std::string& race = threads.races.first_race;
     const char* comma = race.empty() || unwritten_.empty() ? "" : ",";
@@ -108,6 +128,8 @@ class Trace {
         .list("work", work)
         .list("elements_read", read)
         .list("elements_written", written)
+        .list("serial_reads", serial)
+        .list("most_read_by_a_thread", most)
         .list("tensor_misses", misses)
         .list("fma_distances", fma_distances_)
         .list("log", log_)
@@ -117,6 +139,29 @@ class Trace {
 
  private:
   static constexpr size_t kFmaWindow = 16;
+  static constexpr int64_t kTimeSlice = 500, kGuardPeriod = 1 << 19, kWidestGuarded = 1 << 28;
+
+  struct Announced {
+    Tensor* tensor;
+    Address address;
+    size_t bytes;
+  };
+
+  void open(Tensor& tensor, Address address, size_t bytes) {
+    announced_[announcements_++ % announced_.size()] = {&tensor, address, bytes};
+    tensor.guard.open(address, bytes);
+  }
+
+  __attribute__((noinline)) void pause() {
+    until_pause_ = settings_.interleave ? kTimeSlice : kGuardPeriod;
+    if (settings_.interleave && threads.in_parallel && !threads.running->locks) threads.preempt();
+    if (!is_guarding_) return;
+    for (Tensor& tensor : tensors_) tensor.guard.set_all(false);
+    // The last few may not have been carried out yet.
+    for (const auto& [tensor, address, bytes] : announced_) {
+      if (tensor) tensor->guard.open(address, bytes);
+    }
+  }
 
   __attribute__((noinline)) bool touch_second(Address line) { return cache_.touch(line); }
 
@@ -169,8 +214,10 @@ class Trace {
       if (thread->stack.holds(address)) return;
     }
     const Address last_line = (address + bytes - 1) >> kLineShift;
-    for (Address line = address >> kLineShift; line <= last_line; ++line)
-      static_lines_.insert(line);
+    for (Address line = address >> kLineShift; line <= last_line; ++line) {
+      const bool is_new = static_lines_.insert(line).second;
+      if (is_new && settings_.is_sealed && !is_within_reach(address)) stop(finding("foreign"));
+    }
   }
 
   __attribute__((noinline)) void note_unwritten(Address address) {
@@ -187,6 +234,10 @@ class Trace {
   const Settings settings_;
   std::vector<Tensor> tensors_;
   Cache cache_;
+  bool is_guarding_ = false;
+  int64_t until_pause_ = 0;
+  std::array<Announced, 4> announced_ = {};
+  size_t announcements_ = 0;
   std::unordered_set<Address> static_lines_;
   std::string unwritten_;
   std::vector<int64_t> log_;

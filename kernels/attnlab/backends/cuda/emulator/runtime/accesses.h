@@ -3,6 +3,8 @@
 
 #include <unordered_set>
 
+#include "../../../cpp/tracer/runtime/reach.h"
+#include "host_heap.h"
 #include "launch.h"
 
 namespace emulator {
@@ -38,8 +40,18 @@ COLD inline void check_host_access(Region& region, Address address, size_t bytes
   }
 }
 
+// While the counts decide a mark: the top of the host function's stack.
+inline Address sealed_below = 0;
+
+COLD inline void check_reach(Address address) {
+  const Address depth = reinterpret_cast<Address>(__builtin_frame_address(0));
+  if ((depth <= address && address < sealed_below) || host_heap.around(address).size) return;
+  if (!tracer::is_within_reach(address)) report.stop(finding("foreign"));
+}
+
 HOT void host_access(Address address, size_t bytes, Op op) {
   if (Region* region = memory.at(address)) return check_host_access(*region, address, bytes, op);
+  if (sealed_below && op != Op::read) check_reach(address);
   if (unwritten_copy.empty() || op != Op::read || (bytes != 4 && bytes != 8)) return;
   if (*reinterpret_cast<const uint32_t*>(address) != tracer::kPoison) return;
   report.add_finding(finding("unwritten-on-host").raw("other_frames", unwritten_copy));

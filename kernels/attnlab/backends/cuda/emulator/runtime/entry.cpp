@@ -15,7 +15,8 @@ constexpr uint16_t kNarrowPoison = 0x7EAD;  // as in running/shared_memory.py
 
 // As emulator/runner.py passes them.
 struct Settings {
-  int64_t failing_call, stream, host_tensors, tensor_count;  // `host_tensors` has a bit for each
+  int64_t failing_call, stream, host_tensors, is_sealed,
+      tensor_count;  // `host_tensors` has a bit for each
 };
 
 bool holds_poison(Address element, size_t bytes) {
@@ -124,7 +125,11 @@ EXPORT const char* attnlab_runtime_call(Entry entry, const void* words, void* re
   for (int index = 0; index < settings->tensor_count; ++index) {
     if (!(settings->host_tensors >> index & 1)) adopt(tensors[index], index);
   }
-  *status = entry(words, result, message, 1);
+  int64_t own_result = 0;  // within the function's reach, which `result` is not
+  sealed_below = settings->is_sealed ? reinterpret_cast<Address>(&own_result + 1) : 0;
+  *status = entry(words, &own_result, message, 1);
+  sealed_below = 0;
+  memcpy(result, &own_result, sizeof own_result);
   report_end();
   for (int index = 0; index < settings->tensor_count; ++index) {
     if (Region* region = memory.at(tensors[index].zone_begin)) memory.remove(*region);

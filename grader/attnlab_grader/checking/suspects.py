@@ -1,0 +1,233 @@
+"""Finds the lines that a failed check points to. No mark depends on any of this."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from attnlab.backends.mutation import evidence
+from attnlab.backends.mutation.anomalies import Anomalies
+from attnlab.backends.mutation.evidence import Evidence
+from attnlab.backends.mutation.mutants import Mutant
+from attnlab.backends.mutation.origins import Origins, writers
+from attnlab.backends.mutation.program import FUEL, MutableProgram
+from attnlab.building.source import Source
+from attnlab.errors import AttnlabError, Finding
+from attnlab.waiting import doing
+from attnlab_grader.checking.attempt import Answer, Attempt
+from attnlab_grader.checking.repair import Repair, Search, Test
+from attnlab_grader.checking.verdict import Basis, Failure, Suspect, Verdict
+from attnlab_grader.exercises.model import Cause, Exercise
+
+MOST_SUSPECTS = 3
+_SHORT_CASE = 400_000  # in visits to sites
+_MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
+_NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
+_LINES_AROUND = 2
+_A_SLIP = 0.45  # as a mutant's weight
+_OR_HERE = "the missing statement may also stand beside this"
+
+
+class _Investigation:
+    def __init__(
+        self,
+        verdict: Verdict,
+        answer: Answer,
+        mutable: MutableProgram,
+        given: set[str],
+        deadline: float,
+    ) -> None:
+        self.verdict = verdict
+        self._mutable, self._source = mutable, answer.program.source
+        self._search = Search(replace(answer, program=mutable.program), mutable, deadline)
+        self._given = given
+        self._explained: set[str] = set()
+
+    def _add_tests(self, tried: Sequence[tuple[str, Attempt]]) -> None:
+        examples = [(i.name, i.failure.example) for i in self.verdict.items if i.failure]
+        threads = max((example.threads for _, example in examples if example), default=1)
+        for number, (name, example) in enumerate(pair for pair in examples if pair[1]):
+            assert example
+            fuel = _SHORT_CASE if number else FUEL
+            self._search.add(name, example.case, example.threads, fuel, may_run_out=not number)
+        for name in dict(tried):
+            attempts = [attempt for own, attempt in tried if own == name]
+            attempts.sort(key=lambda attempt: attempt.passed)
+            for attempt in attempts[:_MOST_OF_A_FAMILY]:
+                own = threads if attempt.passed else attempt.threads
+                self._search.add(name, attempt.case, own, _SHORT_CASE)
+
+    def lines(self, tried: Sequence[tuple[str, Attempt]]) -> Iterator[Evidence]:
+        """Likeliest first. The verdict's causes are put right on the way."""
+        self._add_tests(tried)
+        (names, failure), *later = self.verdict.failures()
+        failing = self._failing(names[0])
+        finding = failure.finding or (failing[0].finding if failing else None)
+        shortest = sorted(self._search.tests, key=lambda test: test.cost)
+        passing = [partial(self._search.run, test) for test in shortest if test.passed]
+        run = partial(self._search.run, failing[0]) if failing else None
+        anomalies = Anomalies(self._mutable, run, passing[:_MOST_COMPARED]) if run else None
+        sure = list(anomalies.sure()) if anomalies else []
+        repairs = self._repairs(failing, finding)
+        proven = list(islice(self._proven(repairs, names[0], failure), MOST_SUSPECTS))
+        if sure and sure[0].cause:
+            names = [*names, *self._explained]
+            self._explain(names, failure, Cause(sure[0].name, sure[0].cause), "finding")
+        yield from (*sure[:1], *proven[:1], *sure[1:2])
+        for names, other in later if proven else ():
+            if names[0] not in self._explained and (tests := self._failing(names[0])):
+                more = self._repairs(tests, other.finding)
+                yield from islice(self._proven(more, names[0], other), 1)
+        nans = anomalies.first_nan() if anomalies else iter(())
+        origins = (
+            Origins(self._source, self._mutable.sites, finding).lines() if finding else iter(())
+        )
+        if proven:
+            yield from (replace(proven[0], line=line, reason=_OR_HERE) for line in proven[0].also)
+            # A repair that is no likely slip may only make up for a bug elsewhere.
+            if repairs[0].mutant.weight > _A_SLIP:
+                yield from (*proven[1:2], *islice(origins, 1))
+            else:
+                yield from (*islice(origins, 1), *islice(nans, 1), *proven[1:2], *islice(nans, 1))
+            yield from proven[1:]
+        else:
+            yield from islice(origins, 2)
+            yield from self._unproven(failure, nans, repairs)
+            yield from origins
+
+    def _failing(self, name: str) -> list[Test]:
+        return [test for test in self._search.tests if test.item == name and not test.passed]
+
+    def _unproven(
+        self, failure: Failure, nans: Iterator[Evidence], repairs: list[Repair]
+    ) -> Iterator[Evidence]:
+        yield from islice(nans, 1)
+        failing = sum(not test.passed for test in self._search.tests)
+        for repair, fixed, broken in islice(self._search.best_partial(repairs), 2):
+            if event := self._search.first_change(repair):
+                line = evidence.explain(repair.mutant, event)
+                harm = f", and breaks {broken}" * bool(broken)
+                reason = f"a guess: one change here fixes {fixed} of {failing} failing cases{harm}"
+                yield replace(line, reason=reason)
+        yield from nans
+        for site in self._search.only_in_failing():
+            yield Evidence(site.cell, site.line, "a guess: only the failing cases reach this")
+        if failure.mismatch and failure.mismatch.unwritten.any():
+            yield from writers(self._mutable.sites, failure.mismatch.output)
+
+    def _repairs(self, failing: list[Test], finding: Finding | None) -> list[Repair]:
+        if not failing or (finding and finding.kind in _NOT_OF_VALUES):
+            return []
+        origins = Origins(self._source, self._mutable.sites, finding) if finding else None
+        near, hiding = (origins.distances, origins.hiding) if origins else ({}, set())
+        lines = [place.line for place in finding.locations] if finding else []
+        given = {
+            (cell.name, number)
+            for cell in self._source.cells
+            for number, text in enumerate(cell.code.split("\n"), cell.first_line)
+            if text.strip() in self._given
+        }
+
+        def prior(mutant: Mutant) -> float:
+            site = mutant.site
+            if (site.cell, site.line) in given:
+                return 0.02
+            if mutant.change != "barrier":
+                return 1 + 10 / (1 + near[site]) if site in near else 0.2 if site in hiding else 1
+            if not (finding and finding.kind in ("race", "uninitialized", "unwaited")):
+                return 0.1
+            return 100 if lines and min(lines) < site.line <= max(lines) else 40
+
+        return self._search.repairs(failing, prior)
+
+    def _proven(self, repairs: list[Repair], name: str, failure: Failure) -> Iterator[Evidence]:
+        lines: set[tuple[str, int]] = set()
+        for repair in (r for r in repairs if r.is_whole and len(r.fixed) == len(repairs[0].fixed)):
+            if not (event := self._search.first_change(repair)):
+                continue
+            found = evidence.explain(repair.mutant, event)
+            if not lines:
+                self._merge(name, failure, repair, Cause(found.name, found.cause))
+            if (found.cell, found.line) not in lines:
+                lines.add((found.cell, found.line))
+                is_all = all(t.passed or t in repair.fixed for t in self._search.tests)
+                what = "every case that was tried" if is_all else f"`{name}`"
+                yield replace(found, reason=f"{found.reason}. One change here makes {what} pass")
+
+    def _merge(self, name: str, failure: Failure, repair: Repair, cause: Cause) -> None:
+        """One bug is one failure, however many checks it costs."""
+        unfixed = {t.item for t in self._search.tests if not (t.passed or t in repair.fixed)}
+        fixed = {test.item for test in repair.fixed} - unfixed - self._explained
+        if not unfixed:  # so too for those whose cases were too long to try
+            fixed |= {
+                item.name for item in self.verdict.items if item.failure and item.failure.example
+            }
+        self._explain([name, *fixed], failure, cause, "repair")
+
+    def _explain(self, names: list[str], failure: Failure, cause: Cause, basis: Basis) -> None:
+        if failure.basis == "experiment":  # its first sentence is what was seen
+            seen = re.split(r"(?<=\.) |, so ", failure.cause.sentence)[0].rstrip(".")
+            cause = Cause(cause.name, f"{cause.sentence} {seen}.")
+        if failure.basis != "formula":  # which says more than a line can
+            known = failure.cause.name if failure.basis == "finding" else cause.name
+            failure = replace(failure, cause=Cause(known, cause.sentence), basis=basis)
+        items = (
+            replace(item, failure=failure) if item.name in names and item.failure else item
+            for item in self.verdict.items
+        )
+        self.verdict = replace(self.verdict, items=tuple(items))
+        self._explained.update(names)
+
+
+def search_seconds() -> float:
+    text = os.environ.get("ATTNLAB_SEARCH_SECONDS") or "12"
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        raise AttnlabError(
+            f"ATTNLAB_SEARCH_SECONDS must be a number, not {text!r}. Correct or unset it."
+        )
+    return float(text)
+
+
+def _given_lines(exercise: Exercise) -> set[str]:
+    """Those of the stubs, which the student did not write."""
+    stubs = [exercise.stub, *(step.code for step in exercise.step_stubs.values())]
+    return {line.strip() for stub in stubs for line in stub.split("\n") if len(line.strip()) > 1}
+
+
+def with_suspects(
+    verdict: Verdict, exercise: Exercise, answer: Answer, tried: Sequence[tuple[str, Attempt]]
+) -> Verdict:
+    """`tried` has each attempt of the check, with its family's name."""
+    failures = [failure for _, failure in verdict.failures()]
+    seconds, source = search_seconds(), answer.program.source
+    deadline = time.monotonic() + seconds
+    found: dict[tuple[str, int], Evidence] = {}
+    if seconds and any(failure.example for failure in failures):
+        # The marks are settled, so a schema that will not build or run costs only the lines.
+        with doing("looking for the faulty line"), contextlib.suppress(AttnlabError):
+            mutable = answer.backend.build_mutable(source)
+            given = _given_lines(exercise)
+            investigation = _Investigation(verdict, answer, mutable, given, deadline)
+            with contextlib.closing(mutable.program), contextlib.suppress(TimeoutError):
+                for line in investigation.lines(tried):
+                    found.setdefault((line.cell, line.line), line)
+                    if len(found) == MOST_SUSPECTS:
+                        break
+            verdict = investigation.verdict
+    for finding in (failure.finding for failure in failures if failure.finding and not found):
+        found = {(line.cell, line.line): line for line in Origins(source, [], finding).lines()}
+    suspects = filter(None, (_suspect(source, line) for line in found.values()))
+    return replace(verdict, suspects=tuple(islice(suspects, MOST_SUSPECTS)))
+
+
+def _suspect(source: Source, line: Evidence) -> Suspect | None:
+    if not (place := source.locate(line.cell, line.line)):
+        return None
+    cell = next(cell for cell in source.cells if cell.name == line.cell)
+    numbered = enumerate(cell.code.rstrip().split("\n"), cell.first_line)
+    listing = tuple(pair for pair in numbered if abs(pair[0] - line.line) <= _LINES_AROUND)
+    return Suspect(place, f"{line.reason[0].upper()}{line.reason[1:]}.", listing)

@@ -1,0 +1,120 @@
+"""From what was seen to go wrong, back to the lines at which that began."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from attnlab.backends.mutation.evidence import Evidence, quoted
+from attnlab.backends.mutation.sites import Site
+from attnlab.backends.mutation.slicing import Slicer
+from attnlab.building.source import Source, code_only
+from attnlab.errors import Finding, Location
+
+_HERE = {
+    "out-of-bounds": "this is the access that is out of bounds",
+    "uninitialized": "this uses a value that nothing has set",
+    "race": "this is an access that races with another",
+    "input-changed": "this writes to an input",
+    "timeout": "the kernel was here when it was stopped",
+}
+_FILLS = r"cudaMem(cpy|set)(?!.*DeviceToHost)"
+_WAITS = r"wait_(group|all|prior)|commit_group|pipeline_commit|\.wait\w*\("
+
+
+def _place(site: Site, reason: str) -> Evidence:
+    return Evidence(site.cell, site.line, reason)
+
+
+class Origins:
+    def __init__(self, source: Source, sites: Sequence[Site], finding: Finding) -> None:
+        self._source, self._sites, self._finding = source, sites, finding
+        places = [place for own in finding.locations for place in (own, *own.callers)]
+        self._seen = self._on(finding.locations)
+        seeds = self._on([*places, *filter(None, [finding.origin])])
+        guards = [guard for site in self._seen for guard in site.context.guards]
+        sizes = [site for site in sites if site.role in ("size", "launch")]
+        slicer = Slicer(sites)
+        self.distances = slicer.distances([*seeds, *guards, *sizes * (finding.kind != "race")])
+        # Fewer threads hide any race, and so say little about it.
+        launched = slicer.distances(site for site in sites if site.role == "launch")
+        self.hiding = launched.keys() - self.distances.keys() if finding.kind == "race" else set()
+
+    def _on(self, places: Sequence[Location]) -> list[Site]:
+        lines = {(place.cell, place.line) for place in places}
+        return [site for site in self._sites if (site.cell, site.line) in lines]
+
+    def _matching(self, pattern: str, reason: str) -> Iterator[Evidence]:
+        for cell in reversed(self._source.cells):
+            for number, line in enumerate(cell.code.split("\n"), cell.first_line):
+                if re.search(pattern, line if "asm" in line else code_only(line)):
+                    yield Evidence(cell.name, number, reason)
+
+    def lines(self) -> Iterator[Evidence]:
+        """Likeliest first. Each says what was seen, and none says that it is the bug."""
+        finding = self._finding
+        here = _HERE.get(finding.kind, "this is where it was found")
+        seen = [Evidence(place.cell, place.line, here) for place in reversed(finding.locations)]
+        if finding.kind == "race":
+            yield from self._shared_variables()
+        if finding.kind == "unwaited":
+            yield from self._matching(_WAITS, "this decides which copies have been waited for")
+        if finding.kind == "barrier":
+            yield from self._early_exits()
+        if finding.reason in ("unwritten", "copy-unwritten", "unwritten-on-host"):
+            yield from self._matching(_FILLS, "this fills device memory, and some is left unset")
+        yield from seen
+        if origin := finding.origin:
+            yield Evidence(origin.cell, origin.line, "this allocates the memory in question")
+        if finding.kind == "out-of-bounds":
+            yield from self._indices()
+        if finding.kind == "barrier":
+            guards = (site.context.guards[-1] for site in self._seen if site.context.guards)
+            yield from (_place(g, f"{quoted(g)} decides who gets that far") for g in guards)
+        if finding.reason == "two-writers":
+            yield from self._made_from(
+                [site for site in self._seen if site.role == "index"], "index"
+            )
+        if finding.kind == "launch":
+            yield from self._made_from(
+                [site for site in self._seen if site.role == "launch"], "launch"
+            )
+        for place in (caller for own in finding.locations for caller in own.callers):
+            yield Evidence(place.cell, place.line, "this is the call in which it happened")
+
+    def _early_exits(self) -> Iterator[Evidence]:
+        reached = max((place.line for place in self._finding.locations), default=0)
+        exits = self._matching(r"\b(return|continue|break)\s*;", "a thread can leave here first")
+        return reversed([line for line in exits if line.line < reached])
+
+    def _shared_variables(self) -> Iterator[Evidence]:
+        for site in (
+            site for site in self._seen if site.form == "target" and site.context.parallel
+        ):
+            variable, region = site.variable, site.context.parallel
+            if variable and not variable.context.parallel and variable.position is None:
+                reason = f"{quoted(variable)} is declared outside line {region}'s parallel region"
+                yield _place(variable, f"{reason}, so all its threads write the same one")
+            yield Evidence(site.cell, region, "this starts the threads that race")
+
+    def _indices(self) -> Iterator[Evidence]:
+        """The array's own size, and then what each index is made of."""
+        arrays = (site.variable for site in self._seen if site.form in ("element", "target"))
+        for array in (array for array in arrays if array and "[" in array.declaration):
+            if self._finding.fields.get("memory", array.text) == array.text:
+                yield _place(array, f"this gives {quoted(array)} its size")
+        yield from self._made_from([site for site in self._seen if site.role == "index"], "index")
+
+    def _made_from(self, sites: Sequence[Site], noun: str) -> Iterator[Evidence]:
+        for site, distance in Slicer(self._sites).distances(sites).items():
+            if distance and site.form == "variable" and site.position is None:
+                what = "how far it goes" if site.is_counter else "its value"
+                yield _place(site, f"the {noun} depends on {quoted(site)}, and this decides {what}")
+
+
+def writers(sites: Sequence[Site], output: str) -> Iterator[Evidence]:
+    """The lines that store to an argument, through any pointer or view made from it. Last first."""
+    slicer = Slicer(sites)
+    for site in reversed([site for site in sites if site.form == "target" and site.variable]):
+        if site.variable and site.text != site.variable.text:
+            sources = slicer.distances([site.variable], through_stores=False)
+            if any(source.text == output and source.position is not None for source in sources):
+                yield _place(site, f"this writes {output}, and some of {output} is never written")

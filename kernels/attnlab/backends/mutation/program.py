@@ -1,0 +1,113 @@
+"""A built schema, which is told before each call what to watch and what to change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from attnlab.backends.mutation import journal
+from attnlab.backends.mutation.journal import Journal, Number, Rule
+from attnlab.backends.mutation.mutants import Mutant, Mutator
+from attnlab.backends.mutation.sites import READS, Site
+from attnlab.running.runner import Runner
+
+# Visits to sites. Against an endless loop this is quicker than a clock, and the same everywhere.
+FUEL = 20_000_000
+
+
+@dataclass(frozen=True)
+class Event:
+    """The first value that a mutant changed, or the first NaN."""
+
+    site: Site
+    thread: int
+    value: Number | None
+    changed_to: Number | None
+    _snapshot: np.ndarray
+
+    def value_at(self, site: Site) -> Number | None:
+        """What the same thread had last seen there."""
+        return journal.number(self._snapshot[site.number])
+
+
+class MutableProgram:
+    """`program` is called as any instrumented build is. Each method here is for the next call."""
+
+    def __init__(self, program: Runner, sites: list[Site], shared: Journal) -> None:
+        self.program = program
+        self.sites = sites
+        self.journal = shared
+        self._surveyed: Sequence[Mutant] = ()
+        self._rules = journal.packed([])
+        self._owners = np.zeros(0, int)  # the mutant of each rule
+        self._chosen = np.zeros(0, bool)
+
+    def _begin(self, rules: Sequence[Rule] = (), fuel: int = FUEL, **how: Any) -> None:
+        self.journal.begin(
+            journal.packed(sorted(rules, key=lambda rule: rule.site)), fuel=fuel, **how
+        )
+
+    def as_written(self, fuel: int = FUEL) -> None:
+        self._begin(fuel=fuel)
+
+    def as_mutant(self, mutant: Mutant, fuel: int, *, wants_event: bool = False) -> None:
+        self._begin(mutant.rules, fuel, wants_snapshot=wants_event)
+
+    def observing(self, rules: Sequence[Rule]) -> None:
+        """As written. The event is the first change that one of the rules would make."""
+        self._begin(rules, is_survey=True, wants_snapshot=True)
+
+    def logging(self, fuel: int = FUEL) -> None:
+        """As written, keeping what each line assigns. The event is the first NaN."""
+        flags = [
+            journal.LOGGED * (site.is_shown or site.is_counter)
+            + journal.WATCHED_FOR_NAN * (site.form in (*READS, "assigned"))
+            for site in self.sites
+        ]
+        self._begin(fuel=fuel, flags=np.array(flags, int), wants_snapshot=True)
+
+    def mutants(self) -> list[Mutant]:
+        """Those of the code that has run so far, which `surveying` then covers."""
+        every = sorted(Mutator(self.sites, self.journal.sites).mutants(), key=lambda m: -m.weight)
+        kept = int(np.searchsorted(np.cumsum([len(m.rules) for m in every]), journal.MAX_RULES))
+        self._surveyed = mutants = every[:kept]
+        rules = journal.packed([rule for mutant in mutants for rule in mutant.rules])
+        owners = np.repeat(np.arange(len(mutants)), [len(mutant.rules) for mutant in mutants])
+        order = np.argsort(rules["site"], kind="stable")
+        self._rules, self._owners = rules[order], owners[order]
+        return mutants
+
+    def surveying(self, fuel: int, among: np.ndarray) -> None:
+        """As written, noting what each mutant in the mask would change."""
+        self._chosen = among[self._owners]
+        self.journal.begin(self._rules[self._chosen], fuel=fuel, is_survey=True, is_sampled=True)
+
+    def changes(self) -> np.ndarray:
+        """After a survey, a hash for each mutant: 0 if it changes nothing, and equal if alike.
+
+        That is certain only for a site with few visits.
+        """
+        owners = self._owners[self._chosen]
+        hashes = np.zeros(len(self._surveyed), np.uint64)
+        np.add.at(hashes, owners, self.journal.memory["changes"][: len(owners)])
+        return hashes
+
+    @property
+    def visits(self) -> np.ndarray:
+        """To each site, in the last call."""
+        return np.array(self.journal.sites["visits"])
+
+    @property
+    def is_out_of_fuel(self) -> bool:
+        return bool(self.journal.memory["fuel"] < 0)
+
+    @property
+    def event(self) -> Event | None:
+        memory = self.journal.memory
+        site, thread, value = (memory["event"][name] for name in ("site", "thread", "value"))
+        if not 0 <= site < len(self.sites):
+            return None
+        values = journal.number(value), journal.number(memory["changed_to"])
+        snapshot = memory["snapshot"][: len(self.sites)].copy()
+        return Event(self.sites[site], int(thread), *values, snapshot)
