@@ -11,7 +11,7 @@ from attnlab.building.source import Source
 from attnlab.errors import AttnlabError, CompileError
 from attnlab.kernel import Kernel
 from attnlab_grader import check, check_source
-from attnlab_grader.checking import repair
+from attnlab_grader.checking import testbed
 from attnlab_grader.commands.cli import main
 from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.reports import html_report, text_report
@@ -46,7 +46,7 @@ def kind(name, exercise, old, new, words, marks=slow):
 @pytest.mark.parametrize(
     "wrong",
     [
-        kind("wrong stride", "read_2d", "* col_stride", "* row_stride", "would be right", ()),
+        kind("wrong stride", "read_2d", "* col_stride", "* row_stride", "a passing run has", ()),
         kind(
             "integer quotient", "naive_attention", "opt.scale * dot", "dot * (1 / D)", "in integers"
         ),
@@ -58,7 +58,9 @@ def kind(name, exercise, old, new, words, marks=slow):
             "shuffle", "cuda_flash_attention", "x += __shfl_xor", "x += __shfl_down", "every lane"
         ),
         kind("reduction", "cuda_flash_attention", "warp_sum(weight)", "weight", "whole warp's"),
-        kind("launch", "cuda_flash_attention", "(Lq + kQueries - 1) /", "Lq /", "would be right"),
+        kind(
+            "launch", "cuda_flash_attention", "(Lq + kQueries - 1) /", "Lq /", "a passing run has"
+        ),
     ],
 )
 def test_each_kind_of_bug_has_its_evidence(wrong):
@@ -118,7 +120,7 @@ def test_a_search_that_cannot_finish_costs_only_the_lines(fault, monkeypatch):
     if fault == "build":
         monkeypatch.setattr(EXERCISES["kv_head"].backend, "build_mutable", refuse)
     else:
-        monkeypatch.setattr(repair, "_SECONDS_TO_FINISH", -time.monotonic())
+        monkeypatch.setattr(testbed, "_SECONDS_TO_FINISH", -time.monotonic())
     code = EXERCISES["kv_head"].signature + "{ return h * (Hq / Hkv); }"
     verdict = check_source("kv_head", code, suspects=True)
     assert (verdict.status, verdict.suspects) == ("failed", ())

@@ -13,13 +13,15 @@ from attnlab.backends.mutation import evidence
 from attnlab.backends.mutation.anomalies import Anomalies
 from attnlab.backends.mutation.evidence import Evidence
 from attnlab.backends.mutation.mutants import Mutant
-from attnlab.backends.mutation.origins import Origins, writers
-from attnlab.backends.mutation.program import FUEL, MutableProgram
+from attnlab.backends.mutation.origins import Origins, feeding_only, writers
+from attnlab.backends.mutation.program import FUEL
+from attnlab.backends.mutation.sites import Site
 from attnlab.building.source import Source
 from attnlab.errors import AttnlabError, Finding
 from attnlab.waiting import doing
 from attnlab_grader.checking.attempt import Answer, Attempt
-from attnlab_grader.checking.repair import Repair, Search, Test
+from attnlab_grader.checking.repair import Repair, Search, best_partial
+from attnlab_grader.checking.testbed import Test, Testbed
 from attnlab_grader.checking.verdict import Basis, Failure, Suspect, Verdict
 from attnlab_grader.exercises.model import Cause, Exercise
 
@@ -33,18 +35,9 @@ _OR_HERE = "the missing statement may also stand beside this"
 
 
 class _Investigation:
-    def __init__(
-        self,
-        verdict: Verdict,
-        answer: Answer,
-        mutable: MutableProgram,
-        given: set[str],
-        deadline: float,
-    ) -> None:
+    def __init__(self, verdict: Verdict, source: Source, bed: Testbed, given: set[str]) -> None:
         self.verdict = verdict
-        self._mutable, self._source = mutable, answer.program.source
-        self._search = Search(replace(answer, program=mutable.program), mutable, deadline)
-        self._given = given
+        self._source, self._bed, self._given = source, bed, given
         self._explained: set[str] = set()
 
     def _add_tests(self, tried: Sequence[tuple[str, Attempt]]) -> None:
@@ -53,13 +46,13 @@ class _Investigation:
         for number, (name, example) in enumerate(pair for pair in examples if pair[1]):
             assert example
             fuel = _SHORT_CASE if number else FUEL
-            self._search.add(name, example.case, example.threads, fuel, may_run_out=not number)
+            self._bed.add(name, example.case, example.threads, fuel)
         for name in dict(tried):
             attempts = [attempt for own, attempt in tried if own == name]
             attempts.sort(key=lambda attempt: attempt.passed)
             for attempt in attempts[:_MOST_OF_A_FAMILY]:
                 own = threads if attempt.passed else attempt.threads
-                self._search.add(name, attempt.case, own, _SHORT_CASE)
+                self._bed.add(name, attempt.case, own, _SHORT_CASE)
 
     def lines(self, tried: Sequence[tuple[str, Attempt]]) -> Iterator[Evidence]:
         """Likeliest first. The verdict's causes are put right on the way."""
@@ -67,12 +60,12 @@ class _Investigation:
         (names, failure), *later = self.verdict.failures()
         failing = self._failing(names[0])
         finding = failure.finding or (failing[0].finding if failing else None)
-        shortest = sorted(self._search.tests, key=lambda test: test.cost)
-        passing = [partial(self._search.run, test) for test in shortest if test.passed]
-        run = partial(self._search.run, failing[0]) if failing else None
-        anomalies = Anomalies(self._mutable, run, passing[:_MOST_COMPARED]) if run else None
+        shortest = sorted(self._bed.tests, key=lambda test: test.cost)
+        passing = [partial(self._bed.run, test) for test in shortest if test.passed]
+        run = partial(self._bed.run, failing[0]) if failing else None
+        anomalies = Anomalies(self._bed.mutable, run, passing[:_MOST_COMPARED]) if run else None
         sure = list(anomalies.sure()) if anomalies else []
-        repairs = self._repairs(failing, finding)
+        repairs = self._repairs(failing, finding, anomalies.before_nan if anomalies else {})
         proven = list(islice(self._proven(repairs, names[0], failure), MOST_SUSPECTS))
         if sure and sure[0].cause:
             names = [*names, *self._explained]
@@ -80,11 +73,11 @@ class _Investigation:
         yield from (*sure[:1], *proven[:1], *sure[1:2])
         for names, other in later if proven else ():
             if names[0] not in self._explained and (tests := self._failing(names[0])):
-                more = self._repairs(tests, other.finding)
+                more = self._repairs(tests, other.finding, {})
                 yield from islice(self._proven(more, names[0], other), 1)
         nans = anomalies.first_nan() if anomalies else iter(())
         origins = (
-            Origins(self._source, self._mutable.sites, finding).lines() if finding else iter(())
+            Origins(self._source, self._bed.mutable.sites, finding).lines() if finding else iter(())
         )
         if proven:
             yield from (replace(proven[0], line=line, reason=_OR_HERE) for line in proven[0].also)
@@ -100,30 +93,44 @@ class _Investigation:
             yield from origins
 
     def _failing(self, name: str) -> list[Test]:
-        return [test for test in self._search.tests if test.item == name and not test.passed]
+        return [test for test in self._bed.tests if test.item == name and not test.passed]
+
+    def _only_in_failing(self) -> Iterator[Site]:
+        """Sites that every failing test reaches, and no passing one."""
+        passing = [test for test in self._bed.tests if test.passed]
+        failing = [test for test in self._bed.tests if not test.passed]
+        for site in self._bed.mutable.sites if passing and failing else ():
+            is_in_all = all(test.visits[site.number] for test in failing)
+            if is_in_all and not any(test.visits[site.number] for test in passing):
+                yield site
 
     def _unproven(
         self, failure: Failure, nans: Iterator[Evidence], repairs: list[Repair]
     ) -> Iterator[Evidence]:
         yield from islice(nans, 1)
-        failing = sum(not test.passed for test in self._search.tests)
-        for repair, fixed, broken in islice(self._search.best_partial(repairs), 2):
-            if event := self._search.first_change(repair):
+        failing = sum(not test.passed for test in self._bed.tests)
+        for repair, fixed, broken in islice(best_partial(self._bed, repairs), 2):
+            if event := self._bed.first_change(repair.number, repair.fixed[0]):
                 line = evidence.explain(repair.mutant, event)
                 harm = f", and breaks {broken}" * bool(broken)
                 reason = f"a guess: one change here fixes {fixed} of {failing} failing cases{harm}"
                 yield replace(line, reason=reason)
         yield from nans
-        for site in self._search.only_in_failing():
+        for site in self._only_in_failing():
             yield Evidence(site.cell, site.line, "a guess: only the failing cases reach this")
         if failure.mismatch and failure.mismatch.unwritten.any():
-            yield from writers(self._mutable.sites, failure.mismatch.output)
+            yield from writers(self._bed.mutable.sites, failure.mismatch.output)
 
-    def _repairs(self, failing: list[Test], finding: Finding | None) -> list[Repair]:
+    def _repairs(
+        self, failing: list[Test], finding: Finding | None, near: dict[Site, int]
+    ) -> list[Repair]:
         if not failing or (finding and finding.kind in _NOT_OF_VALUES):
             return []
-        origins = Origins(self._source, self._mutable.sites, finding) if finding else None
-        near, hiding = (origins.distances, origins.hiding) if origins else ({}, set())
+        origins = Origins(self._source, self._bed.mutable.sites, finding) if finding else None
+        near, hiding = (origins.distances, origins.hiding) if origins else (near, set())
+        if wrong := [mismatch.output for mismatch in failing[0].attempt.mismatches]:
+            right = [name for name in failing[0].case.expected if name not in wrong]
+            near = dict.fromkeys(feeding_only(self._bed.mutable.sites, wrong[0], right), 0) | near
         lines = [place.line for place in finding.locations] if finding else []
         given = {
             (cell.name, number)
@@ -142,37 +149,43 @@ class _Investigation:
                 return 0.1
             return 100 if lines and min(lines) < site.line <= max(lines) else 40
 
-        return self._search.repairs(failing, prior)
+        return Search(self._bed, failing, prior).repairs()
 
     def _proven(self, repairs: list[Repair], name: str, failure: Failure) -> Iterator[Evidence]:
         lines: set[tuple[str, int]] = set()
         for repair in (r for r in repairs if r.is_whole and len(r.fixed) == len(repairs[0].fixed)):
-            if not (event := self._search.first_change(repair)):
+            if not (event := self._bed.first_change(repair.number, repair.fixed[0])):
                 continue
             found = evidence.explain(repair.mutant, event)
             if not lines:
                 self._merge(name, failure, repair, Cause(found.name, found.cause))
             if (found.cell, found.line) not in lines:
                 lines.add((found.cell, found.line))
-                is_all = all(t.passed or t in repair.fixed for t in self._search.tests)
+                is_all = all(t.passed or t in repair.fixed for t in self._bed.tests)
                 what = "every case that was tried" if is_all else f"`{name}`"
                 yield replace(found, reason=f"{found.reason}. One change here makes {what} pass")
 
     def _merge(self, name: str, failure: Failure, repair: Repair, cause: Cause) -> None:
         """One bug is one failure, however many checks it costs."""
-        unfixed = {t.item for t in self._search.tests if not (t.passed or t in repair.fixed)}
+        unfixed = {t.item for t in self._bed.tests if not (t.passed or t in repair.fixed)}
         fixed = {test.item for test in repair.fixed} - unfixed - self._explained
         if not unfixed:  # so too for those whose cases were too long to try
             fixed |= {
                 item.name for item in self.verdict.items if item.failure and item.failure.example
             }
+        if failure.basis == "formula" and repair.mutant.weight < _A_SLIP:
+            cause = failure.cause
         self._explain([name, *fixed], failure, cause, "repair")
 
     def _explain(self, names: list[str], failure: Failure, cause: Cause, basis: Basis) -> None:
         if failure.basis == "experiment":  # its first sentence is what was seen
             seen = re.split(r"(?<=\.) |, so ", failure.cause.sentence)[0].rstrip(".")
             cause = Cause(cause.name, f"{cause.sentence} {seen}.")
-        if failure.basis != "formula":  # which says more than a line can
+        if failure.basis == "formula":  # which says more than a line can
+            sentence = f"{cause.sentence} The numbers fit this: {failure.cause.sentence}"
+            if cause != failure.cause:
+                failure = replace(failure, cause=Cause(failure.cause.name, sentence))
+        else:
             known = failure.cause.name if failure.basis == "finding" else cause.name
             failure = replace(failure, cause=Cause(known, cause.sentence), basis=basis)
         items = (
@@ -209,10 +222,9 @@ def with_suspects(
     if seconds and any(failure.example for failure in failures):
         # The marks are settled, so a schema that will not build or run costs only the lines.
         with doing("looking for the faulty line"), contextlib.suppress(AttnlabError):
-            mutable = answer.backend.build_mutable(source)
-            given = _given_lines(exercise)
-            investigation = _Investigation(verdict, answer, mutable, given, deadline)
-            with contextlib.closing(mutable.program), contextlib.suppress(TimeoutError):
+            bed = Testbed(answer, answer.backend.build_mutable(source), deadline)
+            investigation = _Investigation(verdict, source, bed, _given_lines(exercise))
+            with contextlib.closing(bed), contextlib.suppress(TimeoutError):
                 for line in investigation.lines(tried):
                     found.setdefault((line.cell, line.line), line)
                     if len(found) == MOST_SUSPECTS:

@@ -77,7 +77,7 @@ class CompiledBackend(Backend[Runner]):
         # Imported here, so that the library and its GPU tests need no parser.
         from attnlab.backends.mutation.building import build_schema
 
-        return MutableProgram(*build_schema(source, self._build_instrumented, self.name == "cuda"))
+        return build_schema(source, self._build_instrumented, is_cuda=self.name == "cuda")
 
     def build(self, source: Source, *, instrumented: bool) -> Runner:
         try:

@@ -141,6 +141,12 @@ class Anomalies:
                 cause = f"Line {site.line} does arithmetic in integers."
                 yield Evidence(site.cell, site.line, reason, "integer-arithmetic", cause)
 
+    @property
+    def before_nan(self) -> dict[Site, int]:
+        """The backward slice of the first NaN."""
+        is_new = self._nan and self._nan.site not in self._harmless_nans
+        return Slicer(self._ran).distances([self._nan.site] if self._nan and is_new else [])
+
     def first_nan(self) -> Iterator[Evidence]:
         """Where it appears, the calls that lead there, and where its operands come from."""
         if not (event := self._nan) or event.site in self._harmless_nans:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from attnlab.backends.mutation.journal import MAX_SITES, Journal
+from attnlab.backends.mutation.program import MutableProgram
 from attnlab.backends.mutation.schema import schema_of
-from attnlab.backends.mutation.sites import Site
 from attnlab.building.source import Source
 from attnlab.building.support import Extra, build_support
 from attnlab.building.toolchain import find_toolchain
@@ -20,7 +20,7 @@ _ANY_LINE = re.compile(r"^\s*(\w+), line (\d+):(?! warning)", re.MULTILINE)
 
 def build_schema(
     source: Source, build: Callable[[Source, Extra], Runner], is_cuda: bool
-) -> tuple[Runner, list[Site], Journal]:
+) -> MutableProgram:
     """The hooks are written without knowing any type, so a few may not fit. Raises CompileError."""
     runtime = Path(__file__).with_name("runtime") / "mutation.cpp"
     library = build_support(find_toolchain(), [runtime], "mutation.so")
@@ -40,5 +40,5 @@ def build_schema(
         else:
             journal = Journal(len(schema.sites))
             runner.attach(source, library, journal.file.fileno())
-            return runner, schema.sites, journal
+            return MutableProgram(runner, schema.sites, library, journal)
     raise CompileError(f"The values of {source.name} cannot be watched. Use printf in it.")

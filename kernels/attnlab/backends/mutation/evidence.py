@@ -61,7 +61,7 @@ def _of_value(site: Site, event: Event) -> tuple[str, str, str]:
         reason = f"{quoted(site)} is {str(bool(before)).lower()}{when(event)}, and should not be"
     else:
         said = f"is {shown(before)}" if event.site.text != shown(before) else "is used"
-        reason = f"{quoted(event.site)} {said}{when(event)}, where {shown(after)} would be right"
+        reason = f"{quoted(event.site)} {said}{when(event)}, where a passing run has {shown(after)}"
         if event.site.form in ("literal", "unary") or site.form == "constant":
             reason = f"{quoted(event.site)} is not the value that is needed{when(event)}"
     return name, f"{noun} in line {site.line} is wrong.", reason
@@ -82,14 +82,14 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
             name, cause, reason = _of_value(site, event)
         case "guard":
             name, cause = "missing-guard", f"Nothing keeps line {line} from dividing by 0."
-            reason = f"{it} is {before}{at}, where {after} would be right"
+            reason = f"{it} is {before}{at}, where a passing run has {after}"
         case "stale":
             line = other.line
             name, cause = "order", f"Line {line} overwrites {it} too early."
             reason = f"this makes {it} {before}{at}, and line {site.line} still needs {after}"
         case "assignment":
             name, cause = "assignment", f"Line {line} updates {it} in the wrong way."
-            reason = f"this makes {it} {before}{at}, where {after} would be right"
+            reason = f"this makes {it} {before}{at}, where a passing run has {after}"
         case "extra":
             name, cause = "extra-statement", f"A statement in line {line} does not belong there."
             reason = f"this statement spoils the result{at}"
@@ -123,13 +123,13 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
             cause = f"{it} misses an update before line {site.line} adds to it."
             reason = (
                 f"a statement is missing before this: {it} is {before} in line {site.line}{at}, "
-                f"where {after} would be right"
+                f"where a passing run has {after}"
             )
         case "update":
             cause = f"{quoted(other)} is not brought up to date."
             reason = (
                 f"a statement is missing by the end of this: {quoted(other)} is still "
-                f"{before}{at}, where {after} would be right"
+                f"{before}{at}, where a passing run has {after}"
             )
         case "reduction":
             name, cause = "reduction", f"Line {line} uses one lane's own {it}."

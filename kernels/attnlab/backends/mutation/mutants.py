@@ -176,13 +176,15 @@ class Mutator:
         written = site if site.form in READS or not site.operands else site.operands[-1]
         is_literal = written.form == "literal" or _LITERAL.fullmatch(written.text)
         donors = self._donors(site, _REALS if is_real else _INTEGERS)
+        # What a variable that is only passed on lacks, its own definition lacks too.
+        passed_on = 0.4 if site.form == "name" and (site.callee or site.role == "launch") else 1
         replaced = 1.0 if site.form in ("name", "element") and not is_literal else 0.2
         for donor in donors:
             share = (6 if donor in self._unused else 1) / len(donors) ** 0.75
             yield replaced * share, Rule(site.number, Op.COPY, _operand(donor))
             if is_whole or site.form in ("name", "element"):
                 for operation, weight in (_REAL_TERMS if is_real else _INTEGER_TERMS).items():
-                    weight *= share * (1 if is_whole else 0.5) * (0.2 if is_literal else 1)
+                    weight *= share * (1 if is_whole else 0.5) * (0.2 if is_literal else passed_on)
                     yield weight, Rule(site.number, operation, SELF, _operand(donor))
         if is_real:
             yield from ((0.7 if is_literal else 0.02, _set(site, start)) for start in _STARTS)
@@ -196,7 +198,7 @@ class Mutator:
         is_axis = parent and re.search(r"\b(shape|stride)\[", parent.text) and is_literal
         for constant in range(4) if is_axis else (0, 1):
             yield 0.5 if is_literal else 0.03, _set(site, constant)
-        weight = 0.35 if is_whole or is_literal else 0.1
+        weight = (0.35 if is_whole or is_literal else 0.1) * passed_on
         yield from ((weight, _with(site, Op.ADD, step)) for step in (1, -1))
         yield weight / 2, _with(site, Op.MAX)
         for factor in (2, 4, 8):
@@ -248,10 +250,11 @@ class Mutator:
         everywhere = uses.pop("everywhere", {})
         for constant in self._constants:
             if sites := [s for s in everywhere.get(constant.text, ()) if not s.variable]:
-                for weight, rule in self._of_number(constant):
+                for _, rule in self._of_number(constant):
                     if rule.left == CONSTANT or rule.right == CONSTANT:
                         rules = tuple(rule._replace(site=site.number) for site in sites)
-                        yield Mutant(constant, "value", max(weight, 0.3), rules)
+                        is_real = self._kind(constant) in _REALS
+                        yield Mutant(constant, "value", 0.3 if is_real else 0.04, rules)
 
         def renamed(sites: Iterable[Site], donor: Site) -> tuple[Rule, ...]:
             return tuple(Rule(site.number, Op.COPY, _operand(donor)) for site in sites)

@@ -110,11 +110,24 @@ class Origins:
                 yield _place(site, f"the {noun} depends on {quoted(site)}, and this decides {what}")
 
 
-def writers(sites: Sequence[Site], output: str) -> Iterator[Evidence]:
-    """The lines that store to an argument, through any pointer or view made from it. Last first."""
-    slicer = Slicer(sites)
-    for site in reversed([site for site in sites if site.form == "target" and site.variable]):
-        if site.variable and site.text != site.variable.text:
-            sources = slicer.distances([site.variable], through_stores=False)
+def _stores_to(sites: Sequence[Site], output: str) -> list[Site]:
+    """Through any pointer or view that is made from that argument."""
+    slicer, stores = Slicer(sites), []
+    for site in (site for site in sites if site.form == "assigned"):
+        if (variable := site.variable) and site.text != variable.text:
+            sources = slicer.distances([variable], through_stores=False)
             if any(source.text == output and source.position is not None for source in sources):
-                yield _place(site, f"this writes {output}, and some of {output} is never written")
+                stores.append(site)
+    return stores
+
+
+def writers(sites: Sequence[Site], output: str) -> Iterator[Evidence]:
+    for site in reversed(_stores_to(sites, output)):
+        yield _place(site, f"this writes {output}, and some of {output} is never written")
+
+
+def feeding_only(sites: Sequence[Site], wrong: str, right: Sequence[str]) -> set[Site]:
+    """What goes into one output, and into none of those that are right."""
+    slicer = Slicer(sites)
+    cleared = slicer.distances(store for name in right for store in _stores_to(sites, name))
+    return slicer.distances(_stores_to(sites, wrong)).keys() - cleared.keys() if right else set()

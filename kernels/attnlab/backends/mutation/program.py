@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,14 +35,21 @@ class Event:
 class MutableProgram:
     """`program` is called as any instrumented build is. Each method here is for the next call."""
 
-    def __init__(self, program: Runner, sites: list[Site], shared: Journal) -> None:
+    def __init__(self, program: Runner, sites: list[Site], library: Path, shared: Journal) -> None:
         self.program = program
         self.sites = sites
         self.journal = shared
+        self._library = library
         self._surveyed: Sequence[Mutant] = ()
         self._rules = journal.packed([])
         self._owners = np.zeros(0, int)  # the mutant of each rule
         self._chosen = np.zeros(0, bool)
+
+    def clone(self) -> "MutableProgram":
+        """With a process and a journal of its own."""
+        program, shared = self.program.clone(), Journal(len(self.sites))
+        program.attach(program.source, self._library, shared.file.fileno())
+        return MutableProgram(program, self.sites, self._library, shared)
 
     def _begin(self, rules: Sequence[Rule] = (), fuel: int = FUEL, **how: Any) -> None:
         self.journal.begin(
