@@ -12,7 +12,7 @@ from attnlab_grader.checking.attempt import Answer
 from attnlab_grader.checking.background import in_background
 from attnlab_grader.checking.stopwatch import Stopwatch
 from attnlab_grader.checking.unmeasurable import NotMeasurable
-from attnlab_grader.exercises.model import Budget, Case, Reading, Speed, Workload
+from attnlab_grader.exercises.model import Case, Measure, Reading, Speed, Workload
 
 
 class Measurement:
@@ -20,7 +20,7 @@ class Measurement:
 
     def __init__(
         self,
-        budget: Budget,
+        measure: Measure,
         answer: Answer,
         rng: np.random.Generator,
         stopwatch: Stopwatch | None = None,
@@ -29,9 +29,10 @@ class Measurement:
     ) -> None:
         self._same_call_as = same_call_as
         self.counters = list(earlier)  # of each call
+        self.last_case = ""
         self._answer = replace(answer, program=answer.program.clone())
         self._stopwatch = stopwatch
-        self._reading = in_background(lambda: self._measure(budget, rng))
+        self._reading = in_background(lambda: self._measure(measure, rng))
 
     def reading(self) -> Reading:
         """Waits for it. Raises NotMeasurable."""
@@ -40,9 +41,9 @@ class Measurement:
     def abandon(self) -> None:
         self._answer.program.abandon()
 
-    def _measure(self, budget: Budget, rng: np.random.Generator) -> Reading:
+    def _measure(self, measure: Measure, rng: np.random.Generator) -> Reading:
         try:
-            return budget.measure(self, rng)
+            return measure(self, rng)
         finally:
             self._answer.program.close()
 
@@ -64,10 +65,12 @@ class Measurement:
         self, case: Case, *, threads: int = 1, find_races: bool = False, **settings: Any
     ) -> Any:
         """The backend's counters for one call. `settings` are the backend's own."""
-        if self._same_call_as:
-            self._same_call_as.reading()
-            if made := self._same_call_as.counters:  # not if that check has been dropped
-                return made[0]
+        self.last_case = case.description
+        twin, self._same_call_as = self._same_call_as, None  # only the first call is shared
+        if twin:
+            twin.reading()
+            if twin.counters:  # not if that check has been dropped
+                return twin.counters[0]
         result = self._answer.measure(case, threads=threads, find_races=find_races, **settings)
         if not result.passed:
             raise NotMeasurable(result, self._answer.backend)

@@ -82,6 +82,8 @@ class Search:
         self._unboosted: dict[Line, list[int]] = defaultdict(list)
         for number, mutant in enumerate(bed.mutants):
             self._unboosted[mutant.site.cell, mutant.site.line].append(number)
+        sites = bed.mutable.sites
+        self._of_launches = Slicer(sites).distances(s for s in sites if s.role == "launch")
         self._must_pass = [*target[1:], *_by_cost(test for test in bed.tests if test.passed)]
         self._others = _by_cost(t for t in bed.tests if not t.passed and t not in target)
 
@@ -113,7 +115,15 @@ class Search:
         fixed = [test for test in known if bed.passes(number, test)]
         fixed += (t for t in self._others if not failed and bed.passes(number, t, itself=True))
         likelihood = float(self._likelihoods[number])
-        return Repair(number, bed.mutants[number], likelihood, tuple(fixed), not failed)
+        is_whole = not failed and not self._serialises(number)
+        return Repair(number, bed.mutants[number], likelihood, tuple(fixed), is_whole)
+
+    def _serialises(self, number: int) -> bool:
+        """A launch of one block, or of one thread, hides any bug in how work is shared out."""
+        if self._bed.mutants[number].site not in self._of_launches or self._target[0].attempt.stop:
+            return False
+        event = self._bed.first_change(number, self._target[0])
+        return bool(event and event.changed_to == 1 and event.value not in (0, None))
 
     def repairs(self) -> list[Repair]:
         """Best first. Each fixes at least one test."""

@@ -13,7 +13,12 @@ from attnlab.backends.mutation import evidence
 from attnlab.backends.mutation.anomalies import Anomalies
 from attnlab.backends.mutation.evidence import Evidence
 from attnlab.backends.mutation.mutants import Mutant
-from attnlab.backends.mutation.origins import Origins, feeding_only, writers
+from attnlab.backends.mutation.origins import (
+    Origins,
+    deciding_what_is_written,
+    feeding_only,
+    writers,
+)
 from attnlab.backends.mutation.program import FUEL
 from attnlab.backends.mutation.sites import Site
 from attnlab.building.source import Source
@@ -65,8 +70,12 @@ class _Investigation:
         run = partial(self._bed.run, failing[0]) if failing else None
         anomalies = Anomalies(self._bed.mutable, run, passing[:_MOST_COMPARED]) if run else None
         sure = list(anomalies.sure()) if anomalies else []
+        traced = Origins(self._source, self._bed.mutable.sites, finding) if finding else None
+        if traced and (shared := next(traced.shared_scalars(), None)):
+            yield from (shared, *traced.lines())  # a repair would only keep threads idle
+            return
         repairs = self._repairs(failing, finding, anomalies.before_nan if anomalies else {})
-        proven = list(islice(self._proven(repairs, names[0], failure), MOST_SUSPECTS))
+        proven = list(islice(self._proven(repairs, names, failure), MOST_SUSPECTS))
         if sure and sure[0].cause:
             names = [*names, *self._explained]
             self._explain(names, failure, Cause(sure[0].name, sure[0].cause), "finding")
@@ -74,16 +83,14 @@ class _Investigation:
         for names, other in later if proven else ():
             if names[0] not in self._explained and (tests := self._failing(names[0])):
                 more = self._repairs(tests, other.finding, {})
-                yield from islice(self._proven(more, names[0], other), 1)
+                yield from islice(self._proven(more, names, other), 1)
         nans = anomalies.first_nan() if anomalies else iter(())
-        origins = (
-            Origins(self._source, self._bed.mutable.sites, finding).lines() if finding else iter(())
-        )
+        origins = traced.lines() if traced else iter(())
         if proven:
             yield from (replace(proven[0], line=line, reason=_OR_HERE) for line in proven[0].also)
             # A repair that is no likely slip may only make up for a bug elsewhere.
             if repairs[0].mutant.weight > _A_SLIP:
-                yield from (*proven[1:2], *islice(origins, 1))
+                yield from (*proven[1:2], *islice(origins, 1), *islice(nans, 1))
             else:
                 yield from (*islice(origins, 1), *islice(nans, 1), *proven[1:2], *islice(nans, 1))
             yield from proven[1:]
@@ -131,6 +138,8 @@ class _Investigation:
         if wrong := [mismatch.output for mismatch in failing[0].attempt.mismatches]:
             right = [name for name in failing[0].case.expected if name not in wrong]
             near = dict.fromkeys(feeding_only(self._bed.mutable.sites, wrong[0], right), 0) | near
+            if failing[0].attempt.mismatches[0].unwritten.any():
+                near = deciding_what_is_written(self._bed.mutable.sites, wrong[0]) | near
         lines = [place.line for place in finding.locations] if finding else []
         given = {
             (cell.name, number)
@@ -151,9 +160,14 @@ class _Investigation:
 
         return Search(self._bed, failing, prior).repairs()
 
-    def _proven(self, repairs: list[Repair], name: str, failure: Failure) -> Iterator[Evidence]:
+    def _proven(
+        self, repairs: list[Repair], names: list[str], failure: Failure
+    ) -> Iterator[Evidence]:
         lines: set[tuple[str, int]] = set()
+        name, alike = names[0], {test.item for other in names[1:] for test in self._failing(other)}
         for repair in (r for r in repairs if r.is_whole and len(r.fixed) == len(repairs[0].fixed)):
+            if alike and not any(test.item in alike for test in repair.fixed):
+                return  # on one family's few small cases, an edit can pass by chance
             if not (event := self._bed.first_change(repair.number, repair.fixed[0])):
                 continue
             found = evidence.explain(repair.mutant, event)

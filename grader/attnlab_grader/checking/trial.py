@@ -19,6 +19,7 @@ from attnlab.errors import Finding
 from attnlab.waiting import doing
 from attnlab_grader.checking.attempt import Answer, Attempt
 from attnlab_grader.checking.background import in_background
+from attnlab_grader.checking.combining import combined
 from attnlab_grader.checking.diagnosis import SLOW_TO_REPEAT, Diagnostician
 from attnlab_grader.checking.measurement import Measurement
 from attnlab_grader.checking.stopwatch import BusyMachine, Stopwatch
@@ -34,6 +35,11 @@ _FUSED = Cause(
     "So x * a - m * a is not 0 where x equals m, but the rounding error of m * a, which at large "
     "scores overflows exp. Subtract the maximum first, and multiply afterwards.",
 )
+_TOGETHER = Cause(
+    "together",
+    "Each of this case's settings passes by itself, and they fail together. Look at the lines "
+    "where two of them meet, such as the mask and the scale, or the mask and the end of a tile.",
+)
 
 
 class Trial:
@@ -48,7 +54,7 @@ class Trial:
         self.tried: list[tuple[str, Attempt]] = []  # with the name of each one's family
         self.busy: BusyMachine | None = None
         self.racy: tuple[Case, Finding] | None = None
-        self.measurements: dict[str, Measurement] = {}
+        self.measurements: dict[tuple[str, int], Measurement] = {}
         self.counters: list[Any] = []  # of the calls that have had a say in the verdict
         self.compiling_for_target: Future[Any] | None = None
         self._elsewhere: list[Future[dict[str, Failure]]] = []
@@ -123,6 +129,26 @@ class Trial:
             item = replace(item, state="failed", failure=failure)
         self.items[item.name] = item
 
+    @property
+    def _passes_every_family(self) -> bool:
+        return all(self.items[family.name].is_earned for family in self.exercise.families)
+
+    def judge_combined(self) -> None:
+        """Only once every family passes, so that no missing feature is charged for twice."""
+        required = {name for budget in self.exercise.budgets for name in budget.requires}
+        for names, case in combined(self.passed_cases) if self._passes_every_family else ():
+            with doing("checking the families' difficulties together"):
+                if (attempt := self.run(case)).passed:
+                    continue
+            # It costs one family: the latest, of those that fewest budgets wait for.
+            name = max(reversed(names), key=lambda name: name not in required)
+            self.tried.append((name, attempt))
+            with doing("looking for the cause"):
+                failure = self.diagnostician.diagnose([attempt], _TOGETHER, inherited=None)
+            self.items[name] = replace(self.items[name], state="failed", failure=failure)
+            del self.passed_cases[name]
+            return
+
     def _fused_build(self) -> Future[Program | None]:
         build = partial(self.answer.backend.build_fused, self.answer.program.source)
         self._fused = self._fused or in_background(build)
@@ -142,20 +168,31 @@ class Trial:
         failure = Failure(_FUSED, failed.case.description, None, failed.mismatch)
         return replace(item, state="failed", failure=failure)
 
-    def _measurement(self, budget: Budget) -> Measurement:
-        if budget.name not in self.measurements:
+    def _measurement(self, budget: Budget, variant: int = 0) -> Measurement:
+        """Variant 0 is the plain case."""
+        if (key := (budget.name, variant)) not in self.measurements:
             if budget.of_target and self.compiling_for_target:
                 wait([self.compiling_for_target])  # or it is built twice
             twin = next((b for b in self.exercise.budgets if b.name == budget.same_call_as), None)
-            self.measurements[budget.name] = Measurement(
-                budget,
+            twin = twin if twin and variant <= len(twin.variants) else None
+            self.measurements[key] = Measurement(
+                [budget.measure, *budget.variants][variant],
                 self.answer,
-                self.rng(budget.same_call_as or budget.name),  # so that both draw one shape
+                self.rng((twin or budget).name + "'" * variant),  # so that twins draw one shape
                 self.stopwatch if budget.timed else None,
                 self.counters if budget.of_target else (),
-                self._measurement(twin) if twin else None,
+                self._measurement(twin, variant) if twin else None,
             )
-        return self.measurements[budget.name]
+        return self.measurements[key]
+
+    def _variants(self, budget: Budget) -> range:
+        """Those that count, once the families have been judged."""
+        return range(1 + len(budget.variants) * self._passes_every_family)
+
+    def start_variants(self) -> None:
+        for budget in self.exercise.budgets:
+            for variant in () if budget.timed or self.fail_fast else self._variants(budget)[1:]:
+                self._measurement(budget, variant)
 
     def start_measuring(self) -> None:
         """Early, on the chance that the families will pass: budgets are the slow part."""
@@ -176,9 +213,13 @@ class Trial:
         if self.racy and budget.name == self.exercise.race_budget:
             case, race = self.racy
             return Reading(False, f"a race at {case.description}", race)
-        reading = (measurement := self._measurement(budget)).reading()
-        self.counters += measurement.counters
-        return reading
+        for variant in self._variants(budget):
+            reading = (measurement := self._measurement(budget, variant)).reading()
+            self.counters += measurement.counters
+            if not reading.within:
+                where = f"the plain case is within the limit, but not {measurement.last_case}: "
+                return replace(reading, text=where * bool(variant) + reading.text)
+        return self._measurement(budget).reading()
 
     def judge_budget(self, budget: Budget) -> None:
         item = partial(Item, budget.name, budget.summary, budget.points)

@@ -9,7 +9,16 @@ import numpy as np
 
 from attnlab.backends.cpp.tracer.counts import Counts
 from attnlab.running.arguments import BFLOAT16, Strided
-from attnlab_grader.exercises.model import RESULT, Case, Cause, Exercise, Expected, Mistake, Outputs
+from attnlab_grader.exercises.model import (
+    RESULT,
+    Case,
+    Cause,
+    Exercise,
+    Expected,
+    Mistake,
+    Outputs,
+    Reading,
+)
 
 EPSILON = float(np.finfo(np.float32).eps)
 _TRACED_WIDTH = 8
@@ -36,6 +45,10 @@ def drawn(rng: np.random.Generator, **sizes: Any) -> dict[str, Any]:
         name: size.draw(rng) if isinstance(size, Sizes) else size for name, size in sizes.items()
     }
     return ({"Dv": own["D"]} if "D" in own else {}) | own
+
+
+def both(first: Reading, second: Reading) -> Reading:
+    return Reading(first.within and second.within, f"{first.text}; {second.text}")
 
 
 def random_floats(rng: np.random.Generator, *shape: int) -> np.ndarray:

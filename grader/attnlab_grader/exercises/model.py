@@ -54,6 +54,10 @@ class Case:
     device_bytes: int = 0
     # For a budget: the elements that must be read, of each input that need not be read whole.
     needed: Mapping[str, int] = field(default_factory=dict)
+    # What may be changed without the rest, such as the scale, and this case with other values.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    with_settings: Callable[..., "Case"] | None = None
+    lengths: tuple[int, ...] = ()  # of the cases with these, only the first is given other settings
 
 
 @dataclass(frozen=True)
@@ -147,19 +151,27 @@ class Reading:
     figures: Sequence[Mapping[str, Any]] = ()  # for the JSON report
 
 
+Measure = Callable[[Probe, Generator], Reading] | Callable[[CudaProbe, Generator], Reading]
+
+
 @dataclass(frozen=True)
 class Budget:
-    """Points for technique, which count once everything in `requires` has been earned."""
+    """Points for technique, which count once everything in `requires` has been earned.
+
+    `variants` measure the same thing with other settings, so that a technique cannot be kept for
+    the plain case. They count once every family passes, and so charge for no missing feature.
+    """
 
     name: str
     summary: str
     points: int
-    measure: Callable[[Probe, Generator], Reading] | Callable[[CudaProbe, Generator], Reading]
+    measure: Measure
     advice: str
     requires: tuple[str, ...]
     timed: bool = False
-    same_call_as: str = ""  # an earlier budget whose one call serves this one too
+    same_call_as: str = ""  # an earlier budget whose first call is this one's, in each variant
     of_target: bool = False  # it reads what the target's own compiler says, and so comes last
+    variants: Sequence[Measure] = ()
 
 
 @dataclass(frozen=True)

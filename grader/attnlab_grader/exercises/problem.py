@@ -19,6 +19,7 @@ Rng = np.random.Generator
 Qkv = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MAX_RELATIVE_ERROR = 2e-3
+_MOST_COMBINED_PRODUCTS, _MOST_COMBINED_HEADS = 80_000, 4
 STRIDES = Cause(
     "strides",
     "This goes away when the tensors are stored as contiguous HND. Somewhere an offset is worked "
@@ -153,9 +154,27 @@ class Problem:
         data = self.about or (str(self.data) if isinstance(self.data, ByHand) else "")
         return "; ".join(filter(None, (numbers, dtype, self.layout.removeprefix(HND), data)))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that go with any sizes."""
+        heads = (
+            (self.B, self.Hq, self.Hkv) if self.B * self.Hq <= _MOST_COMBINED_HEADS else (1, 1, 1)
+        )
+        layout = HND if self.layout in (FAR_BATCHES, FAR_ROWS) else self.layout
+        same = {name: getattr(self, name) for name in ("causal", "scale", "dtype")}
+        return same | {"heads": heads, "layout": layout}
+
     def variations(self, seed: int) -> dict[str, Any]:
-        """A case's `smaller` and `without`."""
+        """The fields of a case that lead to other cases."""
+
+        def with_settings(heads: tuple[int, int, int], **settings: Any) -> Case:
+            return replace(self, B=heads[0], Hq=heads[1], Hkv=heads[2], **settings).case(seed)
+
+        is_short = self.Lq * self.Lk * (self.D + self.Dv) <= _MOST_COMBINED_PRODUCTS
         return {
+            "settings": self.settings,
+            "lengths": (self.Lq, self.Lk),
+            "with_settings": with_settings if self.is_random and is_short else None,
             "smaller": lambda: (problem.case(seed) for problem in self.smaller()),
             "without": lambda: ((cause, problem.case(seed)) for cause, problem in self.easier()),
         }

@@ -8,9 +8,11 @@ import numpy as np
 
 from attnlab.backends.cpp.causes import RACE_ADVICE
 from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES, Counts
+from attnlab.oracles.attention import visible_keys
 from attnlab.units import format_bytes
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import Sizes, describe, drawn, values_of
+from attnlab_grader.exercises.builders import Sizes, both, drawn, values_of
+from attnlab_grader.exercises.layouts import NHD
 from attnlab_grader.exercises.model import Budget, Case, Probe, Reading
 
 Rng = np.random.Generator
@@ -27,44 +29,67 @@ PASSES_OVER_K = 1.25
 THREADS = 4
 
 
+# Each of these is the opposite of what a budget's plain case has.
+_OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": NHD}
+_IN_ANY_SETTING = "also with a mask, shared KV heads, batches and other sizes"
+
 _LENGTH, _HEAD = Sizes(600, 680), Sizes(30, 34)
-_ONE_TILE: dict[str, Any] = {"Lq": Sizes(2, 3), "Lk": Sizes(2100, 2400), "D": Sizes(16, 24)}
+_QUERIES = Sizes(96, 128)
+_FEW_QUERIES: dict[str, Any] = {"Lq": Sizes(2, 3), "Lk": Sizes(2100, 2400), "D": Sizes(16, 24)}
 _SHORT, _LONG, _SMALL_HEAD = Sizes(352, 416), Sizes(140_000, 160_000), Sizes(1, 3)
 
 
-def _case(rng: Rng, has_probs: bool = False, **sizes: Any) -> Case:
-    problem = Prefill(tile_q=32, tile_k=32, has_probs=has_probs, **drawn(rng, **sizes))
-    return problem.case(int(rng.integers(2**63)))
+def _problem(rng: Rng, **sizes: Any) -> Prefill:
+    return Prefill(tile_q=32, tile_k=32, **drawn(rng, **sizes))
 
 
-def _traffic(has_probs: bool, probe: Probe, rng: Rng) -> Reading:
-    sizes = drawn(rng, Lq=_LENGTH, Lk=_LENGTH, D=_HEAD)
-    counts = probe(_case(rng, has_probs, **sizes), cache_bytes=GRADING_CACHE_BYTES)
-    limit = TRAFFIC_BYTES * sizes["Lq"] * sizes["Lk"] * sizes["D"] // (640 * 640 * 32)
+def _case(rng: Rng, **sizes: Any) -> Case:
+    return _problem(rng, **sizes).case(int(rng.integers(2**63)))
+
+
+def _traffic(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
+    p = _problem(rng, **sizes)
+    counts = probe(p.case(int(rng.integers(2**63))), cache_bytes=GRADING_CACHE_BYTES)
+    pairs = p.B * p.Hq * int(visible_keys(p.Lq, p.Lk, p.causal).sum())
+    limit = TRAFFIC_BYTES * pairs * p.D // (640 * 640 * 32)
     parts = ", ".join(f"{name} {format_bytes(n)}" for name, n in counts.traffic_by_tensor.items())
     text = (
         f"{format_bytes(counts.traffic_bytes)} ({parts}) of {format_bytes(limit)}, at "
-        f"{describe(sizes)}"
+        f"Lq={p.Lq}, Lk={p.Lk}, D={p.D}"
     )
-    if has_probs or counts.traffic_bytes > limit:
-        return Reading(counts.traffic_bytes <= limit, text)
-    case = _case(rng, **_ONE_TILE)
+    return Reading(counts.traffic_bytes <= limit, text)
+
+
+def _one_pass(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
+    case = _case(rng, **sizes)
     fetched = probe(case, cache_bytes=GRADING_CACHE_BYTES).traffic_by_tensor["k"]
     passes = fetched / values_of(case.arguments["k"]).nbytes
-    return Reading(
-        passes <= PASSES_OVER_K, f"{text}; one tile of queries fetches k {passes:.2f} times"
-    )
+    return Reading(passes <= PASSES_OVER_K, f"one tile of queries fetches k {passes:.2f} times")
 
 
 def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budget:
+    at = partial(partial, _traffic, has_probs=has_probs)
+    plain = at(Lq=_QUERIES, Lk=_LENGTH, D=_HEAD)
+
+    def in_one_pass(probe: Probe, rng: Rng) -> Reading:
+        # No row of so many scores fits in the scratch that is allowed.
+        return both(plain(probe, rng), _one_pass(probe, rng, Lq=1, Lk=_LONG, D=1))
+
+    variants = [
+        at(Lq=Sizes(500, 520), Lk=520, D=48, Dv=Sizes(44, 48), causal="top_left"),
+        at(B=2, Hq=2, Lq=Sizes(24, 32), Lk=Sizes(800, 840), D=_HEAD, **_OTHERWISE),
+        *[partial(_one_pass, **_FEW_QUERIES, **_OTHERWISE)] * (not has_probs),
+    ]
     return Budget(
         "traffic",
         f"at most {format_bytes(TRAFFIC_BYTES)} through a 64 KiB cache for Lq = Lk = 640, D = Dv = "
-        f"32 and tiles of 32, and in proportion at lengths of {_LENGTH} and a D of {_HEAD}"
-        + ("" if has_probs else "; and one tile of queries makes one pass over k"),
+        f"32 and tiles of 32, and in proportion to D and the visible pairs at {_QUERIES} queries, "
+        f"{_LENGTH} keys and a D of {_HEAD}; "
+        + "one tile of queries makes one pass over k; " * (not has_probs)
+        + _IN_ANY_SETTING,
         points,
-        partial(_traffic, has_probs),
-        "A tensor with tens of MiB to its name is being fetched again for every row. "
+        plain if has_probs else in_one_pass,
+        "A tensor with many MiB to its name is being fetched again for every row. "
         + (
             "In both products, use a tile of keys for a whole tile of queries before you move on."
             if has_probs
@@ -75,14 +100,15 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
             )
         ),
         requires,
+        variants=variants,
     )
 
 
-def _linear_memory(probe: Probe, rng: Rng) -> Reading:
-    keys, size = _SHORT.draw(rng), _SMALL_HEAD.draw(rng)
+def _linear_memory(probe: Probe, rng: Rng, lengths: Sizes = _SHORT, **settings: Any) -> Reading:
+    keys, size = lengths.draw(rng), _SMALL_HEAD.draw(rng)
     short, long = (
-        probe(_case(rng, Lq=length, Lk=length, D=size), threads=THREADS).scratch_bytes
-        for length in (keys, 2 * keys)
+        probe(_case(rng, **{"Lq": n, "Lk": n, "D": size} | settings), threads=THREADS).scratch_bytes
+        for n in (keys, 2 * keys)
     )
     per_key = (long - short) / keys / THREADS
     text = f"{format_bytes(short)}, then {format_bytes(long)}: {per_key:.1f} bytes a key a thread"
@@ -92,53 +118,52 @@ def _linear_memory(probe: Probe, rng: Rng) -> Reading:
 LINEAR_MEMORY = Budget(
     "memory",
     f"from an L of {_SHORT} to twice that, on {THREADS} threads, scratch grows by at most "
-    f"{BYTES_A_KEY} bytes a key "
-    f"a thread, and stays within {format_bytes(THREADS * SCRATCH_BYTES_A_THREAD)}",
+    f"{BYTES_A_KEY} bytes a key a thread, and stays within "
+    f"{format_bytes(THREADS * SCRATCH_BYTES_A_THREAD)}; {_IN_ANY_SETTING}",
     8,
     _linear_memory,
     "The kernel holds many rows of scores at once. Finish one query before you start the next, in "
     "one buffer of Lk floats for each thread, and free what you allocate.",
     BASICS,
+    variants=[partial(_linear_memory, lengths=Sizes(64, 80), B=2, Hq=2, D=9, **_OTHERWISE)],
 )
 
 
+def _growth_with_keys(probe: Probe, rng: Rng, longer: Sizes, **sizes: Any) -> Reading:
+    shape = drawn(rng, **sizes)
+    few, many = (
+        probe(_case(rng, **shape | {"Lk": keys})).scratch_bytes for keys in (shape["Lk"], longer)
+    )
+    within = many - few <= GROWTH_SLACK_BYTES and many <= SCRATCH_BYTES_A_THREAD
+    return Reading(within, f"{format_bytes(few)}, then {format_bytes(many)} as Lk grows")
+
+
+def _growth_with_queries(probe: Probe, rng: Rng) -> Reading:
+    shape, queries = drawn(rng, Lk=Sizes(2, 3), D=Sizes(7, 9)), Sizes(1024, 1200).draw(rng)
+    few, many = (probe(_case(rng, Lq=n, **shape)).scratch_bytes for n in (queries, queries + 2048))
+    within = many - few <= 2048 * BYTES_A_QUERY + GROWTH_SLACK_BYTES
+    text = f"{format_bytes(few)}, then {format_bytes(many)} as Lq grows"
+    return Reading(within and many <= SCRATCH_BYTES_A_THREAD, text)
+
+
 def _constant_memory(probe: Probe, rng: Rng) -> Reading:
-    shape, queries = drawn(rng, Lq=2, D=_SMALL_HEAD), Sizes(1024, 1200).draw(rng)
-    few_keys, many_keys = (
-        probe(_case(rng, Lk=keys, **shape)).scratch_bytes
-        for keys in (Sizes(2048, 2400).draw(rng), _LONG.draw(rng))
-    )
-    shape = drawn(rng, Lk=Sizes(2, 3), D=Sizes(7, 9))
-    few_queries, many_queries = (
-        probe(_case(rng, Lq=each, **shape)).scratch_bytes for each in (queries, queries + 2048)
-    )
-    shape = drawn(rng, **_ONE_TILE)
-    lengths = shape["Lk"], 2 * shape["Lk"]
-    few, many = (probe(_case(rng, **shape | {"Lk": n})).scratch_bytes for n in lengths)
-    if many - few > GROWTH_SLACK_BYTES:  # only with a head of an ordinary size
-        return Reading(False, f"{format_bytes(few)}, then {format_bytes(many)} as Lk grows")
-    text = (
-        f"{format_bytes(few_keys)}, then {format_bytes(many_keys)} as Lk grows; "
-        f"{format_bytes(few_queries)}, then {format_bytes(many_queries)} as Lq grows"
-    )
-    within = (
-        many_keys - few_keys <= GROWTH_SLACK_BYTES
-        and many_queries - few_queries <= 2048 * BYTES_A_QUERY + GROWTH_SLACK_BYTES
-        and max(many_keys, many_queries) <= SCRATCH_BYTES_A_THREAD
-    )
-    return Reading(within, text)
+    with_keys = _growth_with_keys(probe, rng, _LONG, Lq=1, Lk=Sizes(2048, 2400), D=_SMALL_HEAD)
+    return both(with_keys, _growth_with_queries(probe, rng))
 
 
 CONSTANT_MEMORY = Budget(
     "memory",
     f"scratch does not grow from an Lk of 2,048 to 2,400 to one of {_LONG}, grows by at most "
-    f"{BYTES_A_QUERY} bytes a "
-    f"query, and stays within {format_bytes(SCRATCH_BYTES_A_THREAD)} on one thread",
+    f"{BYTES_A_QUERY} bytes a query, and stays within {format_bytes(SCRATCH_BYTES_A_THREAD)} on "
+    f"one thread; {_IN_ANY_SETTING}",
     10,
     _constant_memory,
     "Some buffer's size depends on a length, or is very large, or is never freed. Keep scores for "
     "one tile of keys only, and for each query just its maximum and its sum.",
     BASICS,
+    variants=[
+        partial(_growth_with_keys, longer=Sizes(2900, 3100), Hq=2, **_FEW_QUERIES, **_OTHERWISE)
+    ],
 )
 
 _SHAPES: dict[str, dict[str, Any]] = {
@@ -184,6 +209,12 @@ def busiest_share(counts: Counts, case: Case) -> float:
     return max(counts.busiest_share, needed, min(serial, 1) * (serial > SERIAL_SHARE))
 
 
+def _spread_at(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
+    case = _case(rng, Lk=Sizes(14, 18), **sizes, **_OTHERWISE)
+    share = busiest_share(on_threads(probe, case), case)
+    return Reading(share <= BUSIEST_SHARE, f"{share:.0%}")
+
+
 def _spread(probe: Probe, rng: Rng) -> Reading:
     shares = {name: busiest_share(on_threads(probe, case), case) for name, case in _shapes(rng)}
     text = ", ".join(f"{share:.0%} with {name}" for name, share in shares.items())
@@ -193,8 +224,8 @@ def _spread(probe: Probe, rng: Rng) -> Reading:
 SPREAD = Budget(
     "spread",
     f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of the work that is "
-    "needed, "
-    "both for one head of 1,024 to 1,200 queries and for 16 or 17 by 32 to 34 heads of one query",
+    "needed, both for one head of 1,024 to 1,200 queries and for 16 or 17 by 32 to 34 heads of one "
+    "query; also with a mask, and where only the batches or only the heads are many",
     6,
     _spread,
     "Too much falls to one thread, or is done by every thread, or happens under a lock. Share "
@@ -202,6 +233,10 @@ SPREAD = Budget(
     "together, with collapse(3) or one loop over all of them. Inside a parallel region that is "
     "`omp for`, and not `omp parallel for`.",
     (*BASICS, "memory"),
+    variants=[
+        partial(_spread_at, B=Sizes(512, 540), Lq=1),
+        partial(_spread_at, Hq=512, Hkv=256, Lq=1),
+    ],
 )
 
 

@@ -73,6 +73,7 @@ FAMILIES: list[tuple[str, str, int, str, list[Prefill]]] = [
             sized(7, 5, tile_q=16, tile_k=16),
             sized(37, 9, tile_q=8, tile_k=5),
             sized(3, 256),
+            sized(1, 2),
             sized(263, 1, tile_q=64, tile_k=128),
         ],
     ),

@@ -1,5 +1,6 @@
 """block_sparse_attention: its families, its budgets and its hints."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,16 @@ from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
 BLOCKS, BLOCK, SIZE = 8, Sizes(14, 18), Sizes(14, 18)
 WORK_LIMIT = 0.25
 _BASICS = ("heads", "unequal", "ragged", "gqa", "empty")
+_OTHER: list[dict[str, Any]] = [
+    {"B": 2, "D": 5, "causal": "top_left", "dtype": "bfloat16"},
+    {"Hq": 2, "D": 7, "Dv": 4, "causal": "bottom_right", "tile_q": 7, "layout": NHD},
+]
 
 
-def _shape(rng: np.random.Generator) -> dict[str, Any]:
+def _shape(rng: np.random.Generator, settings: dict[str, Any]) -> dict[str, Any]:
     block = BLOCK.draw(rng)
-    return drawn(rng, Lq=BLOCKS * block, Lk=BLOCKS * block, D=SIZE, tile_q=block, tile_k=block)
+    shape = drawn(rng, **{"D": SIZE, "tile_q": block, "tile_k": block} | settings)
+    return shape | {"Lq": BLOCKS * shape["tile_q"], "Lk": BLOCKS * block}
 
 
 def _case(rng: np.random.Generator, mask: np.ndarray, shape: dict[str, Any]) -> Case:
@@ -26,23 +32,29 @@ def _case(rng: np.random.Generator, mask: np.ndarray, shape: dict[str, Any]) -> 
     return problem.case(int(rng.integers(2**63)))
 
 
-def _unread(probe: Probe, rng: np.random.Generator) -> Reading:
-    used = rng.permutation(BLOCKS)[:3]
-    case = _case(rng, np.arange(BLOCKS) == np.resize(used, BLOCKS)[:, None], _shape(rng))
-    read = probe(case).elements_read
-    extra = {name: read[name] - case.needed[name] for name in "kv"}
-    text = ", ".join(f"{n:,} elements of {name}" for name, n in extra.items())
-    return Reading(not any(extra.values()), f"read outside the active blocks: {text}")
+def _unread(probe: Probe, rng: np.random.Generator, **settings: Any) -> Reading:
+    used, shape = rng.permutation(BLOCKS)[:3], _shape(rng, settings)
+    case = _case(rng, np.arange(BLOCKS) == np.resize(used, BLOCKS)[:, None], shape)
+    read, keys = probe(case).elements_read, shape.get("B", 1) * len(used) * shape["tile_k"]
+    extra = {"k": read["k"] - keys * shape["D"], "v": read["v"] - keys * shape["Dv"]}
+    text = ", ".join(f"{max(n, 0):,} elements of {name}" for name, n in extra.items())
+    return Reading(max(extra.values()) <= 0, f"read outside the active blocks: {text}")
 
 
-def _work(probe: Probe, rng: np.random.Generator) -> Reading:
-    masks = np.eye(BLOCKS, dtype=bool)[rng.permutation(BLOCKS)], np.ones((BLOCKS, BLOCKS), bool)
-    shape = _shape(rng)
-    sparse, full = (sum(probe(_case(rng, mask, shape)).work_by_thread) for mask in masks)
+def _work(probe: Probe, rng: np.random.Generator, **settings: Any) -> Reading:
+    one_in_a_row = np.eye(BLOCKS, dtype=bool)[rng.permutation(BLOCKS)]
+    shape = _shape(rng, settings)
+    sparse = sum(probe(_case(rng, one_in_a_row, shape)).work_by_thread)
+    # With no causal mask, which would already skip half.
+    full_case = _case(rng, np.ones_like(one_in_a_row), shape | {"causal": False})
+    full = sum(probe(full_case).work_by_thread)
     return Reading(sparse <= WORK_LIMIT * full, f"{sparse / full:.0%}")
 
 
-_SHAPE = f"{BLOCKS} by {BLOCKS} blocks of {BLOCK} a side, and a D = Dv of {SIZE}"
+_SHAPE = (
+    f"{BLOCKS} by {BLOCKS} blocks of {BLOCK} a side, and a D = Dv of {SIZE}; also with a causal "
+    "mask, shared KV heads, batches, bfloat16 and other sizes"
+)
 _BUDGETS = [
     Budget(
         "unread",
@@ -52,6 +64,7 @@ _BUDGETS = [
         "Test the mask before you touch a block's keys or values, in both products. Working out a "
         "score and then hiding it, or adding 0 times a value, still reads them.",
         _BASICS,
+        variants=[partial(_unread, **settings) for settings in _OTHER],
     ),
     Budget(
         "work",
@@ -62,6 +75,7 @@ _BUDGETS = [
         "Inactive blocks still cost work. Test the mask once for each pair of a query block and a "
         "key block, outside the loops over its queries and keys, and skip it whole.",
         _BASICS,
+        variants=[partial(_work, **settings) for settings in _OTHER],
     ),
 ]
 

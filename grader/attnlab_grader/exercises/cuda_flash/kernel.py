@@ -10,12 +10,13 @@ import numpy as np
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab.units import format_bytes
+from attnlab_grader.exercises.attention.budgets import PASSES_OVER_K
 from attnlab_grader.exercises.attention.families import FAMILIES, sized
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import Sizes, describe, drawn, instances
+from attnlab_grader.exercises.builders import Sizes, both, drawn, instances
 from attnlab_grader.exercises.cuda_budgets import conflicts_of, costliest, nvcc, parallel, race_free
-from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS
+from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS, NHD
 from attnlab_grader.exercises.model import Budget, Case, Cause, CudaProbe, Exercise, Family, Reading
 from attnlab_grader.exercises.problem import Problem, Qkv
 
@@ -175,29 +176,56 @@ def _profile(probe: CudaProbe, rng: Rng, **sizes: Any) -> Profile:
 
 
 _LENGTH, _CAUSAL_LENGTH, _QUERIES = Sizes(112, 144, 8), Sizes(232, 256, 8), Sizes(200, 256)
-_MEASURED: dict[str, Any] = {"Lq": _LENGTH, "Lk": _LENGTH, "D": 64}
-_AT = f"at lengths of {_LENGTH}, D = Dv = 64"
+_MEASURED: dict[str, Any] = {"Lq": Sizes(64, 80, 8), "Lk": _LENGTH, "D": 64}
+_AT = f"at an Lq of {_MEASURED['Lq']}, an Lk of {_LENGTH}, D = Dv = 64"
+_WIDE_AND_MASKED: dict[str, Any] = {
+    "Hq": 2,
+    "Lq": 16,
+    "Lk": Sizes(64, 72, 8),
+    "D": Sizes(96, 160, 32),
+    "causal": "bottom_right",
+    "layout": NHD,
+}
+_IN_HALF: dict[str, Any] = {
+    "B": 2,
+    "Lq": 48,
+    "Lk": 48,
+    "D": 32,
+    "causal": "top_left",
+    "dtype": "float16",
+}
+_ALSO = "also with a mask, shared KV heads and other head sizes"
 
 
-def _coalesced(probe: CudaProbe, rng: Rng) -> Reading:
-    profile = _profile(probe, rng, **_MEASURED)
+def _coalesced(probe: CudaProbe, rng: Rng, **sizes: Any) -> Reading:
+    profile = _profile(probe, rng, **sizes)
     worst = costliest(profile, lambda line: line.moved_bytes - line.used_bytes)
     return Reading(profile.efficiency >= EFFICIENCY, f"{profile.efficiency:.0%} used", worst)
 
 
-def _traffic(probe: CudaProbe, rng: Rng) -> Reading:
-    profile = _profile(probe, rng, **(sizes := drawn(rng, **_MEASURED)))
-    limit = TRAFFIC_BYTES * sizes["Lq"] * sizes["Lk"] // 128**2
+def _traffic(probe: CudaProbe, rng: Rng, slack: float = 1, **sizes: Any) -> Reading:
+    profile = _profile(probe, rng, **(sizes := drawn(rng, **sizes)))
+    p = Prefill(**sizes)
+    work = p.B * p.Hq * p.Lq * p.Lk * p.D * np.dtype(p.dtype).itemsize
+    limit = int(slack * TRAFFIC_BYTES * work / (128 * 128 * 64 * 4))
     parts = ", ".join(f"{name} {format_bytes(n)}" for name, n in profile.moved_by_memory.items())
     text = (
         f"{format_bytes(profile.moved_bytes)} ({parts}) of {format_bytes(limit)}, at "
-        f"{describe(sizes)}"
+        f"Lq={p.Lq}, Lk={p.Lk}, D={p.D}"
     )
     return Reading(profile.moved_bytes <= limit, text)
 
 
-def _conflicts(probe: CudaProbe, rng: Rng) -> Reading:
-    return conflicts_of(_profile(probe, rng, **_MEASURED), CONFLICTS_A_REQUEST)
+def _traffic_in_one_pass(probe: CudaProbe, rng: Rng) -> Reading:
+    traffic = _traffic(probe, rng, **_MEASURED)
+    # The rows of scores of a tile of queries no longer fit in shared memory.
+    keys = Sizes(2176, 2560, 128).draw(rng)
+    passes = _profile(probe, rng, Lq=1, Lk=keys, D=8).moved_by_memory["k"] / (keys * 8 * 4)
+    return both(traffic, Reading(passes <= PASSES_OVER_K, f"one query moves k {passes:.2f} times"))
+
+
+def _conflicts(probe: CudaProbe, rng: Rng, **sizes: Any) -> Reading:
+    return conflicts_of(_profile(probe, rng, **sizes), CONFLICTS_A_REQUEST)
 
 
 def _skipping(probe: CudaProbe, rng: Rng) -> Reading:
@@ -228,34 +256,43 @@ def _fits(probe: CudaProbe, rng: Rng) -> Reading:
 _BUDGETS = [
     Budget(
         "coalesced",
-        f"at least {EFFICIENCY:.0%} of the global bytes moved are used, {_AT}",
+        f"at least {EFFICIENCY:.0%} of the global bytes moved are used, {_AT}; {_ALSO}",
         3,
-        _coalesced,
+        partial(_coalesced, **_MEASURED),
         "The lanes of a warp touch addresses that lie far apart, or all the same one, so most of "
         "each 32-byte sector is wasted. Let neighbouring lanes take neighbouring columns of one "
         "row.",
         BASICS,
+        variants=[partial(_coalesced, **_WIDE_AND_MASKED)],
     ),
     Budget(
         "traffic",
         f"at most {format_bytes(TRAFFIC_BYTES)} of global memory moved for Lq = Lk = 128, and in "
-        f"proportion {_AT}",
+        f"proportion {_AT}; one query makes one pass over k; {_ALSO}, and in half",
         4,
-        _traffic,
+        _traffic_in_one_pass,
         "K and V are fetched again for too few queries, or q or out is touched once for each key. "
-        "Load a tile into shared memory once, for a block of at least 8 queries.",
+        "Load a tile into shared memory once, for a block of at least 8 queries. If it is "
+        "only k that is moved twice, keep a running maximum, and rescale.",
         BASICS,
         same_call_as="coalesced",
+        variants=[
+            # A wide head may leave room for only four queries, and short rows make q and out count.
+            partial(_traffic, slack=2, **_WIDE_AND_MASKED),
+            partial(_traffic, slack=1.25, **_IN_HALF),
+        ],
     ),
     Budget(
         "conflicts",
-        f"at most one bank conflict in {1 / CONFLICTS_A_REQUEST:.0f} shared requests, {_AT}",
+        f"at most one bank conflict in {1 / CONFLICTS_A_REQUEST:.0f} shared requests, {_AT}; "
+        + _ALSO,
         3,
-        _conflicts,
+        partial(_conflicts, **_MEASURED),
         "Lanes read down a column of a tile whose rows are a multiple of 32 words apart, so they "
         "all meet in one bank. Make the distance between rows odd.",
         (*BASICS, "traffic"),
         same_call_as="coalesced",
+        variants=[partial(_conflicts, **_WIDE_AND_MASKED)],
     ),
     Budget(
         "skipping",

@@ -3,10 +3,17 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab.backends.cuda.emulator.profile import Line, Profile
 from attnlab_grader.exercises.builders import Sizes
-from attnlab_grader.exercises.cuda_trace.cases import Call, Matrix, Rng, case_of, host_call
-from attnlab_grader.exercises.model import Budget, CudaProbe, Reading
+from attnlab_grader.exercises.cuda_trace.cases import (
+    Call,
+    Matrix,
+    Rng,
+    case_of,
+    host_call,
+    trace_call,
+)
+from attnlab_grader.exercises.model import Budget, CudaProbe, Measure, Reading
 
 LONG = 300_000
 _MEASURED = Sizes(270_000, LONG)
@@ -32,11 +39,14 @@ def _measure_grid(call: Call, dtype: str, probe: CudaProbe, rng: Rng) -> Reading
     return Reading(within, f"{grid}; for {first:,} the busiest thread makes {busiest:,} accesses")
 
 
-def on_long(
-    call: Call, dtype: str, read: Callable[[Profile], Reading], probe: CudaProbe, rng: Rng
-) -> Reading:
-    entries = _MEASURED.draw(rng)
-    return read(probe(case_of(call, Matrix(entries, entries, dtype), rng)))
+def on_trace(read: Callable[[Profile], Reading]) -> tuple[Measure, Measure]:
+    """A long diagonal of integers, and a shorter one of floats."""
+
+    def measure(lengths: Sizes, dtype: str, probe: CudaProbe, rng: Rng) -> Reading:
+        entries = lengths.draw(rng)
+        return read(probe(case_of(trace_call, Matrix(entries, entries, dtype), rng)))
+
+    return partial(measure, _MEASURED, "int32"), partial(measure, Sizes(9000, 12000), "float32")
 
 
 def grid_budget(call: Call, dtype: str, points: int, requires: tuple[str, ...]) -> Budget:
@@ -63,11 +73,20 @@ def read_atomics(profile: Profile) -> Reading:
     return Reading(atomics <= profile.blocks, f"{atomics:,} atomics in {profile.blocks:,} blocks")
 
 
+def _is_load_by_one_lane(line: Line) -> bool:
+    requests = line.shared_requests + line.global_requests
+    return line.action == "load" and line.accesses < 2 * requests
+
+
 def read_barriers(profile: Profile) -> Reading:
     each = profile.barriers / profile.blocks
     text = f"barriers a block: {each:.3g}; shuffles: {profile.shuffles:,}"
     if _atomics_in("shared", profile) > MAX_WARPS * profile.blocks:
         return Reading(False, f"{text}; but there is a shared atomic for nearly every thread")
+    threads = sum(launch.blocks * launch.threads_per_block for launch in profile.launches)
+    alone = sum(line.accesses for line in profile.lines if _is_load_by_one_lane(line))
+    if alone > threads / 2:
+        return Reading(False, f"{text}; but single lanes load {alone:,} numbers, one after another")
     return Reading(each <= MAX_BARRIERS_A_BLOCK and profile.shuffles > 0, text)
 
 

@@ -11,7 +11,7 @@ from attnlab_grader.exercises.cuda_trace.budgets import (
     grid_budget,
     measure_cleanup,
     measure_errors,
-    on_long,
+    on_trace,
     read_atomics,
     read_barriers,
 )
@@ -199,20 +199,23 @@ EXERCISES = [
                 "atomics",
                 "at most one atomic a block on global memory",
                 3,
-                partial(on_long, trace_call, "int32", read_atomics),
+                on_trace(read_atomics)[0],
                 "Add up the block's sums first, in shared memory and by shuffles. Then let one "
                 "thread do the atomic.",
                 (*_TRACE_BASICS, "grid"),
+                variants=on_trace(read_atomics)[1:],
             ),
             Budget(
                 "shuffles",
-                f"warps add up by shuffles, with at most {MAX_BARRIERS_A_BLOCK} barriers a block",
+                f"warps add up by shuffles, with at most {MAX_BARRIERS_A_BLOCK} barriers a block, "
+                "and no lane adds up the others' numbers alone",
                 3,
-                partial(on_long, trace_call, "int32", read_barriers),
+                on_trace(read_barriers)[0],
                 "A tree in shared memory needs a barrier at every level. Within a warp, use "
                 "__shfl_down_sync, which needs none.",
                 (*_TRACE_BASICS, "grid", "atomics"),
                 same_call_as="atomics",
+                variants=on_trace(read_barriers)[1:],
             ),
             race_free(
                 4,

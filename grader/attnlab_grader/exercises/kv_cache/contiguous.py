@@ -1,6 +1,7 @@
 """decode_attention."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,8 +87,8 @@ _MISTAKES: list[Mistake | Symptom] = [
 _SPLIT_KEYS = Sizes(8192, 9000)
 
 
-def _split(probe: Probe, rng: np.random.Generator) -> Reading:
-    case = Decoding(**drawn(rng, Lk=_SPLIT_KEYS, D=Sizes(7, 9))).case(int(rng.integers(2**63)))
+def _split(probe: Probe, rng: np.random.Generator, **sizes: Any) -> Reading:
+    case = Decoding(**drawn(rng, Lk=_SPLIT_KEYS, **sizes)).case(int(rng.integers(2**63)))
     counts = on_threads(probe, case, find_races=True)
     if race := counts.finding("race"):
         return Reading(False, f"a race at {case.description}", race)
@@ -247,19 +248,18 @@ EXERCISE = Exercise(
         "    lse = top + log(total)",
     ),
     [
-        traffic.read_once(
-            lambda keys: Decoding(Lk=keys, **traffic.SHAPE), ("k", "v"), (*_BASICS, "narrow")
-        ),
+        traffic.read_once(Decoding, ("k", "v"), (*_BASICS, "narrow")),
         Budget(
             "split",
             f"for one query head and {_SPLIT_KEYS} keys, the busiest of {THREADS} threads does at "
-            "most "
-            f"{BUSIEST_SHARE:.0%} of the work that is needed, with no data race",
+            f"most {BUSIEST_SHARE:.0%} of the work that is needed, with no data race; also for a "
+            "group of heads, in 16 bits",
             5,
-            _split,
+            partial(_split, D=Sizes(7, 9)),
             "With one head, only the keys can be shared out. Give each thread a part of them, and "
             "a state of its own, and merge the states afterwards.",
             (*_BASICS, "extreme", "lse"),
+            variants=[partial(_split, Hq=2, D=Sizes(2, 4), dtype="bfloat16")],
         ),
     ],
     _MISTAKES,

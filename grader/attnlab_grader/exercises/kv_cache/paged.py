@@ -333,7 +333,7 @@ EXERCISE = Exercise(
     ),
     [
         traffic.read_once(
-            lambda keys: Paging(lengths=(keys,), page=16, **traffic.SHAPE),
+            lambda **sizes: Paging(lengths=(sizes["Lk"],), page=4 * sizes["Hq"], **sizes),
             ("k_pages", "v_pages"),
             ("table", "last_page", "gqa", "narrow"),
         )

@@ -1,12 +1,13 @@
 """sparq_attention: its families, its budget and its hints."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from attnlab.backends.cpp.tracer.counts import GRADING_CACHE_BYTES
 from attnlab.units import format_bytes
-from attnlab_grader.exercises.builders import Sizes, instances
+from attnlab_grader.exercises.builders import Sizes, drawn, instances
 from attnlab_grader.exercises.layouts import GAPS, MIXED, NHD, V_TRANSPOSED
 from attnlab_grader.exercises.model import Budget, Exercise, Probe, Reading
 from attnlab_grader.exercises.problem import SIXTEEN_BITS, STRIDES, family
@@ -18,25 +19,26 @@ TRAFFIC_LIMIT = 1.5
 _CACHE = ("k_t", "k", "v")
 
 
-def _reads(probe: Probe, rng: np.random.Generator) -> Reading:
-    keys = KEYS.draw(rng)
-    formula = keys * R + 2 * TOP_K * SIZE
-    common: dict[str, Any] = {"Lk": keys, "D": SIZE, "Dv": SIZE, "r": R, "top_k": TOP_K}
-    alone, grouped = (
-        probe(
-            Sparq(Hq=heads, local=8, reallocate=True, **common).case(int(rng.integers(2**63))),
-            cache_bytes=GRADING_CACHE_BYTES,
-        )
-        for heads in (1, 2)
-    )
-    read = max(([c.elements_read[name] for name in _CACHE] for c in (alone, grouped)), key=sum)
-    fetched = sum(alone.traffic_by_tensor[name] for name in _CACHE)
+def _reads(probe: Probe, rng: np.random.Generator, **sizes: Any) -> Reading:
+    p = Sparq(**drawn(rng, **sizes))
+    counts = probe(p.case(int(rng.integers(2**63))), cache_bytes=GRADING_CACHE_BYTES)
+    least, formula = (p.B * p.Hkv * (p.Lk * p.r + rows * p.D) for rows in (0, 2 * p.top_k))
+    read = [counts.elements_read[name] for name in _CACHE]
+    fetched = sum(counts.traffic_by_tensor[name] for name in _CACHE)
     parts = ", ".join(f"{name} {n:,}" for name, n in zip(_CACHE, read, strict=True))
     text = f"{sum(read):,} of {formula:,} elements ({parts}); {format_bytes(fetched)} fetched"
+    is_frugal = p.Hq > p.Hkv or fetched <= TRAFFIC_LIMIT * 4 * formula
     # Too few means that the tracer missed some: the estimates cannot do without these.
-    return Reading(
-        keys * R <= sum(read) <= formula and fetched <= TRAFFIC_LIMIT * 4 * formula, text
-    )
+    return Reading(least <= sum(read) <= formula and is_frugal, text)
+
+
+_PLAIN = partial(_reads, Lk=KEYS, D=SIZE, r=R, top_k=TOP_K, local=8, reallocate=True)
+_OTHER = partial(_reads, Lk=Sizes(300, 400), D=Sizes(28, 36), r=Sizes(3, 5), top_k=Sizes(10, 14))
+
+
+def _alone_and_grouped(probe: Probe, rng: np.random.Generator) -> Reading:
+    alone, grouped = _PLAIN(probe, rng), _PLAIN(probe, rng, Hq=2)
+    return alone if grouped.within or not alone.within else grouped
 
 
 _READS = Budget(
@@ -44,13 +46,18 @@ _READS = Budget(
     f"at an Lk of {KEYS}, D = Dv = {SIZE}, r = {R}, top_k = {TOP_K}, local = 8, reallocating: at "
     f"most Lk * r + 2 * top_k * D different elements of k_t, k and v are read, for "
     "one query head and for a group of two; and for one, they fetch at most "
-    f"{TRAFFIC_LIMIT} times as many floats through a 64 KiB cache",
+    f"{TRAFFIC_LIMIT} times as many floats through a 64 KiB cache; also with other types, "
+    "groups and settings",
     10,
-    _reads,
+    _alone_and_grouped,
     "Of k_t read r rows, and of k and v the top_k chosen rows, and take the mean from v_mean. If "
     "only the bytes are high, the estimates come from k, or the exact scores from k_t: each float "
     "then costs a whole cache line.",
     ("heads", "local", "reallocate", "gqa", "together"),
+    variants=[
+        partial(_OTHER, B=2, dtype="float16"),
+        partial(_OTHER, Hq=6, Hkv=2, dtype="bfloat16", layout=NHD),
+    ],
 )
 
 _hand = Sparq.by_hand

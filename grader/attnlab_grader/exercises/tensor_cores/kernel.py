@@ -8,10 +8,11 @@ import numpy as np
 
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.emulator.profile import Profile
+from attnlab_grader.exercises.attention.budgets import PASSES_OVER_K
 from attnlab_grader.exercises.attention.families import cases
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import Sizes, drawn, instances
+from attnlab_grader.exercises.builders import Sizes, both, drawn, instances
 from attnlab_grader.exercises.cuda_budgets import (
     SCALAR_SHARE,
     conflicts_of,
@@ -174,7 +175,18 @@ def _profile(probe: CudaProbe, rng: Rng, **sizes: Any) -> Profile:
 
 def _tensor(probe: CudaProbe, rng: Rng) -> Reading:
     keys = _LK.draw(rng)
-    return on_tensor_cores(_profile(probe, rng, Lk=keys), 4 * _LQ * keys * 64)
+    profile = _profile(probe, rng, Lk=keys)
+    passes = profile.moved_by_memory["k"] / profile.moved_by_memory["v"]
+    one_pass = Reading(passes <= PASSES_OVER_K, f"k is moved {passes:.2f} times as often as v")
+    return both(on_tensor_cores(profile, 4 * _LQ * keys * 64), one_pass)
+
+
+def _tensor_when_masked(probe: CudaProbe, rng: Rng) -> Reading:
+    """So short a call has more to do beside its products, so the lanes' share is not looked at."""
+    keys, sizes = Sizes(104, 128, 8).draw(rng), {"Hq": 2, "Lq": 16, **_WIDE}
+    profile = _profile(probe, rng, Lk=keys, causal="bottom_right", dtype="bfloat16", **sizes)
+    share = profile.tensor_flops / (4 * 2 * 16 * (keys - 8) * 128)
+    return Reading(share >= 1, f"mma do {share:.0%} of the FLOPs needed")
 
 
 def _conflicts(probe: CudaProbe, rng: Rng) -> Reading:
@@ -212,11 +224,13 @@ _BUDGETS = [
     Budget(
         "tensor",
         f"both products are done by mma, and the lanes do at most {SCALAR_SHARE:.0%} as many FLOPs "
-        f"themselves, {_AT}",
+        f"themselves, in one pass over k, {_AT}; also with a mask, D = 128 and bfloat16",
         2,
         _tensor,
-        "A product is done by the lanes. Use multiply_keys and multiply_values for all of both.",
+        "A product is done by the lanes. Use multiply_keys and multiply_values for all of both. "
+        "If k is moved twice, keep a running maximum, and rescale.",
         BASICS,
+        variants=[_tensor_when_masked],
     ),
     Budget(
         "conflicts",

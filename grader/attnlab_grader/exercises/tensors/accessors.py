@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -127,14 +128,15 @@ def _head_cases(head_counts: list[tuple[int, int]], rng: Rng) -> Iterator[Case]:
             yield number_case(lambda h, Hq, Hkv: h // (Hq // Hkv), h=head, Hq=hq, Hkv=hkv)
 
 
-def _repeat_cases(
-    hq: int, hkv: int, order: tuple[int, ...], padding: int, rng: Rng
-) -> Iterator[Case]:
-    for batch, length, size in [(1, 2, 3), (3, 5, 4)]:
+def _repeat_cases(hq: int, hkv: int, is_strided: bool, rng: Rng) -> Iterator[Case]:
+    # The order of the axes and the padding, for kv and for out.
+    alike, unlike = ((_NHD, 1), (_NHD, 1)), ((_HND, 0), (_NHD, 2))
+    storages = [alike, unlike, unlike[::-1]] if is_strided else [((_HND, 0), (_HND, 0))]
+    for (of_kv, of_out), (batch, length, size) in product(storages, [(1, 2, 3), (3, 5, 4)]):
         kv, out = random_floats(rng, batch, hkv, length, size), poisoned((batch, hq, length, size))
         arguments = {
-            "kv": Strided(kv, strides_for(kv.shape, order, padding)),
-            "out": Strided(out, strides_for(out.shape, order, padding)),
+            "kv": Strided(kv, strides_for(kv.shape, *of_kv)),
+            "out": Strided(out, strides_for(out.shape, *of_out)),
         }
         text = describe({"B": batch, "Hq": hq, "Hkv": hkv, "L": length, "D": size})
         yield Case(text, arguments, {"out": Expected(np.repeat(kv, hq // hkv, 1), axes=_AXES[4])})
@@ -281,21 +283,21 @@ EXERCISES = [
                 "copy",
                 "as many KV heads as query heads",
                 1,
-                partial(_repeat_cases, 2, 2, _HND, 0),
+                partial(_repeat_cases, 2, 2, False),
                 "Loop over every b, h, i and d of out, and give each element a value from kv.",
             ),
             Family(
                 "gqa",
                 "fewer KV heads than query heads",
                 2,
-                partial(_repeat_cases, 6, 2, _HND, 0),
+                partial(_repeat_cases, 6, 2, False),
                 "Loop over the heads of out, and find each one's KV head with the head map.",
             ),
             Family(
                 "strides",
-                "NHD, and slices of larger tensors",
+                "NHD, and slices of larger tensors; kv and out stored differently",
                 1,
-                partial(_repeat_cases, 2, 2, _NHD, 1),
+                partial(_repeat_cases, 2, 2, True),
                 "These tensors have gaps. Go through kv(b, h, i, d), which applies the strides.",
             ),
         ],

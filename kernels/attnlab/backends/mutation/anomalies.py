@@ -51,14 +51,32 @@ class Anomalies:
         yield from self._overflow()
         yield from self._lost_digits()
         yield from self._whole_numbers()
-        for site in (site for site in self._ran if site.form == "assigned"):
-            variable = site.variable
-            reads = (r for r in self._mutable.sites if r.form in READS and r.variable is variable)
-            if variable and variable.is_copy and variable.text == site.text and not any(reads):
-                reason = f"{quoted(site)} is a copy of the element, so what is stored in it is lost"
-                yield Evidence(
-                    site.cell, variable.line, reason, "copy", f"Line {site.line} changes a copy."
+        yield from self._changed_copies()
+
+    def _changed_copies(self) -> Iterator[Evidence]:
+        """A loop's variable or a parameter that is no reference is changed, and not read again."""
+        for site in self._ran:
+            if site.form not in ("assigned", "skip") or not (variable := site.variable):
+                continue
+            is_copy = variable.is_copy or (
+                variable.position is not None and not re.search(r"[*&[]|View", variable.declaration)
+            )
+            changed = r"(\.\w+)*" if site.form == "assigned" else r"\.\w+\(\) ?;"
+            if not (is_copy and re.fullmatch(variable.text + changed, site.text)):
+                continue
+            loops = (
+                s for s, _ in site.context.passes if s.text == "loop" and s.line > variable.line
+            )
+            since = next(loops, site).number
+            reads = (r for r in self._mutable.sites[since:] if r.form in READS)
+            if not any(
+                r.variable is variable and r.text in (variable.text, site.text) for r in reads
+            ):
+                reason = (
+                    f"{quoted(variable)} is a copy, so what line {site.line} does to it is lost"
                 )
+                cause = f"Line {site.line} changes a copy."
+                yield Evidence(site.cell, variable.line, reason, "copy", cause)
 
     def _endless_loop(self) -> Iterator[Evidence]:
         def passes_an_entry(loop: Site) -> float:

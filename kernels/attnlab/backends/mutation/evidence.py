@@ -96,6 +96,20 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
         case "jump":
             name, cause = "jump", f"Line {line} leaves the loop in the wrong way."
             reason = f"{it} goes on in the wrong place{at}"
+        case "exit":
+            name, cause = "missing-guard", f"Line {line} is reached when it should not be."
+            held = shown(event.value_at(other))
+            reason = f"a test is missing here: this runs although {quoted(other)} is {held}{at}"
+            also = [other.line] * (0 < line - other.line <= 2)
+        case "clear":
+            cause = f"{it} is not emptied before line {line} adds to it."
+            reason = f"a statement is missing before this: {it} still holds earlier elements{at}"
+        case "repeated":
+            name, cause = "order", f"Line {line} sets {it} afresh too often."
+            reason = f"this makes {it} {before} again{at}, and the {after} that it held is lost"
+        case "copy":
+            name, cause = "copy", f"{it} is a copy of {quoted(other)}."
+            reason = f"what line {event.site.line} stores in {it} never reaches {quoted(other)}"
         case "unset":
             name, cause = "uninitialized", f"{it} is used before it has been set."
             reason = f"{it} gets no first value here, and is read before it is written"

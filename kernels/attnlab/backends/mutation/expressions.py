@@ -9,7 +9,7 @@ from typing import Any
 from tree_sitter import Node
 
 from attnlab.backends.mutation.parsing import ParsedCell, field, parts
-from attnlab.backends.mutation.sites import Context, Form, Role, Site
+from attnlab.backends.mutation.sites import LAUNCH, Context, Form, Role, Site
 from attnlab.building.source import code_only
 
 HOOK = "attnlab_mutation::"
@@ -105,7 +105,8 @@ class ExpressionWriter:
             form, node.start_byte, text, role=role, operator=operator, operands=operands
         )
         self._operands.append(site)
-        written = f"{HOOK}{'element' if form == 'element' else 'value'}({site.number}, {inner})"
+        has_address = form == "element" or (form == "call" and self.context.variable(operator))
+        written = f"{HOOK}{'element' if has_address else 'value'}({site.number}, {inner})"
         return self._across_the_warp(node, site, written) if self.context.is_device else written
 
     def _across_the_warp(self, node: Node, site: Site, written: str) -> str:
@@ -218,14 +219,18 @@ class ExpressionWriter:
                 self._operands[-1].callee = name, position
             return written
 
+        def size(part: Node) -> str:
+            written = self.value(part, "launch")
+            if part.parent and self._operands:
+                self._operands[-1].callee = LAUNCH, parts(part.parent).index(part)
+            return written
+
         def write(part: Node) -> str:
             if part == callee:
                 return self._base(part)
             if part.type == "kernel_call_syntax":
                 stream = parts(part)[3:]  # where a 0 is a null pointer
-                return self.joined(
-                    part, lambda n: self.parsed.text(n) if n in stream else self.value(n, "launch")
-                )
+                return self.joined(part, lambda n: self.parsed.text(n) if n in stream else size(n))
             return self.joined(part, lambda n: argument(n, parts(part).index(n)))
 
         written = self.joined(node, write)

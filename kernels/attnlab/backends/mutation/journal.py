@@ -26,6 +26,7 @@ Operation = enum.IntEnum(
     "EXP EXP2 LOG SQRT ABS UNLESS_NAN UNLESS_INFINITE STORE OVERFLOWS LOOK_UP",
     start=0,
 )
+LATER_VISITS = -2  # in place of the first
 REMEMBERED, LOGGED, WATCHED_FOR_NAN = 1, 2, 4
 
 Number = int | float | tuple[float, ...]
@@ -58,7 +59,7 @@ class Rule(NamedTuple):
     right: Operand = SELF
     constant: float = 0.0
     scope: int = -1  # only at an address's first visit since that site's last
-    until: int = -1  # and only before the next visit to this one
+    until: int = -1  # and only before the next visit to this one; or LATER_VISITS
 
 
 _VALUE = np.dtype([("kind", "i8"), ("bytes", "V32")])

@@ -14,7 +14,16 @@ from typing import Literal
 
 import numpy as np
 
-from attnlab.backends.mutation.journal import CONSTANT, SELF, Kind, Operand, Rule, last, live
+from attnlab.backends.mutation.journal import (
+    CONSTANT,
+    LATER_VISITS,
+    SELF,
+    Kind,
+    Operand,
+    Rule,
+    last,
+    live,
+)
 from attnlab.backends.mutation.journal import Operation as Op
 from attnlab.backends.mutation.sites import READS, Site
 
@@ -25,6 +34,10 @@ Change = Literal[
     "assignment",  # = for +=, and the like
     "extra",  # a statement is left out
     "jump",
+    "exit",  # the rest of a pass is left out, on a condition
+    "clear",  # a vector is emptied
+    "repeated",  # a first value is given once, and not in every pass
+    "copy",  # what is stored in a copy of an element reaches the element
     "unset",  # a variable is given a first value
     "reset",  # a sum or a maximum starts afresh
     "rescale",  # it is multiplied once in each pass
@@ -46,7 +59,7 @@ class Mutant:
     @property
     def is_of_a_value(self) -> bool:
         """The others add or remove a step, which a case that passes often does not mind."""
-        return self.change in ("value", "assignment")
+        return self.change in ("value", "assignment", "exit")
 
     @property
     def is_chained(self) -> bool:
@@ -62,6 +75,12 @@ _COMPARISONS = {
     ">=": Op.GREATER_EQUAL,
     "==": Op.EQUAL,
     "!=": Op.NOT_EQUAL,
+}
+_SWITCHES: dict[str, tuple[Change, float]] = {
+    "skip": ("extra", 0.15),
+    "jump": ("jump", 0.5),
+    "barrier": ("barrier", 0.5),
+    "clear": ("clear", 0.7),
 }
 _FLT_MAX = float(np.finfo(np.float32).max)
 _STARTS = (0.0, -math.inf, -_FLT_MAX, 1.0)
@@ -318,9 +337,16 @@ class Mutator:
         if stored and self._kind(site) in _REALS and self._kind(stored) in _INTEGERS:
             # As in `float m = 0`, where the literal's own type cannot hold what is needed.
             yield from (Mutant(site, "value", w, (rule,)) for w, rule in self._of_number(site))
-        if site.form in ("skip", "jump", "barrier"):
-            change: Change = {"skip": "extra", "jump": "jump", "barrier": "barrier"}[site.form]  # type: ignore[assignment]
-            yield Mutant(site, change, 0.15 if change == "extra" else 0.5, (_set(site, 1),))
+        if site.form in _SWITCHES:
+            change, weight = _SWITCHES[site.form]
+            # The end of a block is where a barrier is most often forgotten.
+            yield Mutant(site, change, weight * (1 + (site.text == "after")), (_set(site, 1),))
+        elif site.form == "exit":
+            yield from self._guards(site)
+        elif site.form == "variable" and stored and stored.form in ("element", "call"):
+            stores = (s for s in self._sites if s.form == "assigned" and s.variable is site)
+            if rules := tuple(Rule(s.number, Op.STORE, live(stored.number)) for s in stores):
+                yield Mutant(site, "copy", 0.5, rules, stored)
         elif site.form == "variable" and site.is_unset:
             yield from (Mutant(site, "unset", 1.0, (_set(site, start),)) for start in _STARTS[:2])
         elif site.form in ("reduction", "shuffle"):
@@ -332,6 +358,28 @@ class Mutator:
         elif site.form == "end":
             yield from self._updates(site)
 
+    def _guards(self, point: Site) -> Iterator[Mutant]:
+        """On a variable that the next statement uses."""
+        names = set(re.findall(r"\w+", point.text))
+        integers = [donor for donor in self._donors(point, _INTEGERS) if donor.form == "variable"]
+        for variable in (v for v in point.context.scope if v.text in names):
+            varies = variable.is_counter or len(variable.context.passes) > 1
+            if not (varies or point.context.is_device):
+                continue
+            own, tests = _operand(variable), list[tuple[float, Op, Operand, float]]()
+            if self._kind(variable) == Kind.REAL:
+                tests = [(0.3, Op.EQUAL, CONSTANT, special) for special in (-math.inf, 0)]
+            elif self._kind(variable) in _INTEGERS:
+                tests = [(0.1, op, CONSTANT, 0) for op in (Op.LESS_EQUAL, Op.NOT_EQUAL)]
+                for bound in (bound for bound in integers if bound is not variable):
+                    weight = 0.2 / len(integers) ** 0.75
+                    tests += [
+                        (weight, op, _operand(bound), 0) for op in (Op.GREATER_EQUAL, Op.GREATER)
+                    ]
+            for weight, operation, other, constant in tests:
+                rule = Rule(point.number, operation, own, other, constant)
+                yield Mutant(point, "exit", weight, (rule,), variable)
+
     def _of_assignment(self, site: Site, target: Site, right: Site) -> Iterator[Mutant]:
         old, new = last(target.number), last(right.number)
         others = {"=": Rule(site.number, Op.COPY, new)} | {
@@ -341,6 +389,10 @@ class Mutator:
             if operator != site.operator:
                 yield Mutant(site, "assignment", 0.8 if operator in ("=", "+=") else 0.2, (rule,))
         yield Mutant(site, "extra", 0.15, (Rule(site.number, Op.COPY, old),))
+        if site.operator == "=" and _LITERAL.fullmatch(right.text):
+            for start, _ in site.context.passes[:-1]:
+                rule = Rule(site.number, Op.COPY, old, scope=start.number, until=LATER_VISITS)
+                yield Mutant(site, "repeated", 0.7, (rule,), start)
         if site.operator == "=" and all(read.text != site.text for read in right.within()):
             return
         variable = target.variable

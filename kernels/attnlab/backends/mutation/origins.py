@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from attnlab.backends.mutation.evidence import Evidence, quoted
-from attnlab.backends.mutation.sites import Site
+from attnlab.backends.mutation.sites import LAUNCH, Site
 from attnlab.backends.mutation.slicing import Slicer
 from attnlab.building.source import Source, code_only
 from attnlab.errors import Finding, Location
@@ -14,6 +15,7 @@ _HERE = {
     "uninitialized": "this uses a value that nothing has set",
     "race": "this is an access that races with another",
     "input-changed": "this writes to an input",
+    "leak": "this allocates the memory that is never freed",
     "timeout": "the kernel was here when it was stopped",
 }
 _FILLS = r"cudaMem(cpy|set)(?!.*DeviceToHost)"
@@ -32,6 +34,10 @@ class Origins:
         seeds = self._on([*places, *filter(None, [finding.origin])])
         guards = [guard for site in self._seen for guard in site.context.guards]
         sizes = [site for site in sites if site.role in ("size", "launch")]
+        memory = finding.fields.get("memory")
+        is_dynamic = any("extern" in site.declaration and site.text == memory for site in sites)
+        self._shared_sizes = [site for site in sizes if is_dynamic and site.callee == (LAUNCH, 2)]
+        sizes = self._shared_sizes or sizes
         slicer = Slicer(sites)
         self.distances = slicer.distances([*seeds, *guards, *sizes * (finding.kind != "race")])
         # Fewer threads hide any race, and so say little about it.
@@ -61,7 +67,14 @@ class Origins:
             yield from self._early_exits()
         if finding.reason in ("unwritten", "copy-unwritten", "unwritten-on-host"):
             yield from self._matching(_FILLS, "this fills device memory, and some is left unset")
+        if finding.kind == "out-of-bounds":
+            yield from islice(self._made_from(self._shared_sizes, "size of shared memory"), 1)
         yield from seen
+        yield from (
+            _place(size, "this gives shared memory its size") for size in self._shared_sizes
+        )
+        if finding.kind == "leak":
+            yield from self._matching(r"\bthrow\b", "the function can be left here")
         if origin := finding.origin:
             yield Evidence(origin.cell, origin.line, "this allocates the memory in question")
         if finding.kind == "out-of-bounds":
@@ -85,6 +98,12 @@ class Origins:
         exits = self._matching(r"\b(return|continue|break)\s*;", "a thread can leave here first")
         return reversed([line for line in exits if line.line < reached])
 
+    def shared_scalars(self) -> Iterator[Evidence]:
+        """No other edit can make it right that every thread writes one of these."""
+        targets = (s for s in self._seen if s.form == "target" and self._finding.kind == "race")
+        scalars = {s.variable.line for s in targets if s.variable and s.text == s.variable.text}
+        return (line for line in self._shared_variables() if line.line in scalars)
+
     def _shared_variables(self) -> Iterator[Evidence]:
         for site in (
             site for site in self._seen if site.form == "target" and site.context.parallel
@@ -101,7 +120,9 @@ class Origins:
         for array in (array for array in arrays if array and "[" in array.declaration):
             if self._finding.fields.get("memory", array.text) == array.text:
                 yield _place(array, f"this gives {quoted(array)} its size")
-        yield from self._made_from([site for site in self._seen if site.role == "index"], "index")
+        pointers = (part for site in self._seen if site.operator == "*" for part in site.operands)
+        indices = [site for site in self._seen if site.role == "index"]
+        yield from self._made_from(indices or list(pointers), "index")
 
     def _made_from(self, sites: Sequence[Site], noun: str) -> Iterator[Evidence]:
         for site, distance in Slicer(self._sites).distances(sites).items():
@@ -113,12 +134,20 @@ class Origins:
 def _stores_to(sites: Sequence[Site], output: str) -> list[Site]:
     """Through any pointer or view that is made from that argument."""
     slicer, stores = Slicer(sites), []
-    for site in (site for site in sites if site.form == "assigned"):
+    for site in (site for site in sites if site.form == "assigned" and site.operands):
         if (variable := site.variable) and site.text != variable.text:
             sources = slicer.distances([variable], through_stores=False)
             if any(source.text == output and source.position is not None for source in sources):
                 stores.append(site)
     return stores
+
+
+def deciding_what_is_written(sites: Sequence[Site], output: str) -> dict[Site, int]:
+    """The launches' sizes, and the conditions and indices of the stores to an output."""
+    stores = _stores_to(sites, output)
+    seeds = [site for site in sites if site.role == "launch"]
+    seeds += (site for store in stores for site in (*store.context.guards, store.operands[0]))
+    return Slicer(sites).distances(seeds)
 
 
 def writers(sites: Sequence[Site], output: str) -> Iterator[Evidence]:

@@ -15,11 +15,14 @@ Form = Literal[
     "skip",  # before a statement that may be left out
     "done",  # and after it
     "jump",  # a break, continue or return that may be another of them
+    "exit",  # between two statements, where a guard may leave the loop's pass or the function
+    "clear",  # before a statement that appends to a vector, which may be emptied first
     "reduction",  # a lane's value that may be combined with the rest of its warp's
     "shuffle",  # one that may be of another kind
     "barrier",  # where a block's threads may be made to wait, or the host for the device
 ]  # fmt: skip
 READS = ("name", "literal", "element", "call", "binary", "unary", "choice", "other")
+LAUNCH = "<<<>>>"  # as the callee of a launch's sizes
 
 # What an expression is for.
 Role = Literal["value", "index", "start", "bound", "step", "condition", "size", "launch"]

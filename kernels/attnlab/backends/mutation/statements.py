@@ -26,6 +26,13 @@ _BUILT_INS = [
 _NUMERIC_MACRO = re.compile(r"[\s(+-]*(\.?\d[\w.+-]*|INFINITY|FLT_\w+)[\s)]*(//.*|/\*.*)?")
 
 
+def _next_statement(node: Node) -> Node | None:
+    following = node.next_named_sibling
+    while following and (following.type == "comment" or following.type == "preproc_call"):
+        following = following.next_named_sibling
+    return following
+
+
 class CellWriter(ExpressionWriter):
     """`entry` is the function that Python calls."""
 
@@ -160,6 +167,7 @@ class CellWriter(ExpressionWriter):
             return gap + self._block(body, start, site)
         line = self.parsed.line(body.start_byte)
         with self.inside(passes=(*self.context.passes, (site, line))):
+            start += self._before(body, site)
             return f"{{{start} {gap}{self.statement(body)} }}"
 
     def _block(self, node: Node, start: str = "", of_pass: Site | None = None) -> str:
@@ -171,24 +179,38 @@ class CellWriter(ExpressionWriter):
                 of_pass.statements.append((here[-1][1], self.parsed.line(part.end_byte)))
                 self.context = replace(self.context, passes=here)
             written = self._in_block(part)
+            if of_pass and (following := _next_statement(part)):
+                written += self._before(following, of_pass)
             if part == parts(node)[-1] and part.type not in _CONDITIONALS:
                 written += f" {self._point('end', part.end_byte, operator=str(len(outer)))};"
             return written
 
         outer = self.context.scope
+        if of_pass and (first := next(iter(parts(node)), None)):
+            start += self._before(first, of_pass)
         with self.inside():
             return f"{{{start}{self.joined(node, write)[1:]}"
+
+    def _before(self, statement: Node, of_pass: Site) -> str:
+        """The points at which something may be missing before a statement of a pass."""
+        text, offset, hooks = self.parsed.text(statement), statement.start_byte, ""
+        if self.is_left_alone(offset) or statement.type.startswith("preproc"):
+            return ""
+        if leave := "continue" if of_pass.text == "loop" else "return" * self._returns_void:
+            hooks += f" if ({self._point('exit', offset, text)}) {leave};"
+        for name in set(re.findall(r"(?<![\w.>])(\w+)\.(?:push|emplace)_back\(", text)):
+            if self.context.variable(name):
+                hooks += f" if ({self._point('clear', offset, name)}) {name}.clear();"
+        return hooks
 
     def _in_block(self, node: Node) -> str:
         if node.type in _CONDITIONALS:
             return self.joined(node, self._in_block)
         written = self.statement(node, in_block=True)
         is_statement = node.type.endswith(("_statement", "_loop")) or node.type == "declaration"
-        following = node.next_named_sibling
+        following = _next_statement(node)
         if self._may_wait and is_statement and node.type != "case_statement":
             wait = "__syncthreads()" if self.context.is_device else "cudaDeviceSynchronize()"
-            while following and following.type == "comment":
-                following = following.next_named_sibling
             after = following.start_byte if following else node.end_byte
             if not self.is_left_alone(node.end_byte):
                 point = self._point("barrier", after, "before" if following else "after")

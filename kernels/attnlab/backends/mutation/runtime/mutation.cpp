@@ -84,7 +84,8 @@ void note_event(int site, int64_t thread, const Value& value, const Value& chang
 void* apply(int number, void* address, int type, const Value& self, int64_t thread) {
   const Rule& rule = journal->rules[number];
   const int own = thread % kThreads;
-  if (rule.scope >= 0 && !is_first_touch(rule, address, own)) return address;
+  const bool wants_first = rule.until != kLaterVisits;
+  if (rule.scope >= 0 && is_first_touch(rule, address, own) != wants_first) return address;
   const Value left = operand(rule.left, rule.left_site, rule, self, own);
   const Value right = operand(rule.right, rule.right_site, rule, self, own);
   Value before = self, after = combine(rule.operation, left, right);

@@ -1,0 +1,28 @@
+"""Cases that have several families' difficulties at once, such as a mask and a negative scale."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from attnlab_grader.exercises.model import Case
+
+
+def combined(cases: Mapping[str, Sequence[Case]]) -> Iterator[tuple[list[str], Case]]:
+    """Each pair of lengths once, with other families' settings, and the names of all those.
+
+    Each setting's values take turns. No seed has a say, so a mark is the same with any.
+    """
+    first_with: dict[str, dict[Any, str]] = {}
+    shapes: dict[object, tuple[str, Case]] = {}
+    for family, case in ((family, case) for family, own in cases.items() for case in own):
+        for name, value in case.settings.items():
+            first_with.setdefault(name, {}).setdefault(value, family)
+        if case.with_settings:
+            shapes.setdefault(case.lengths, (family, case))
+    for turn, (family, case) in enumerate(shapes.values()):
+        settings, families = {}, {family}
+        for name, known in first_with.items():
+            others = [value for value in known if value != case.settings[name]] or list(known)
+            settings[name] = others[turn % len(others)]
+            families.add(known[settings[name]])
+        assert case.with_settings
+        yield [name for name in cases if name in families], case.with_settings(**settings)
