@@ -18,7 +18,7 @@ from attnlab.backends.mutation.slicing import Slicer
 from attnlab_grader.checking.testbed import Test, Testbed
 
 _SECONDS_FOR_SURVEYS, _SECONDS_FOR_RIVALS, _SECONDS_FOR_PARTIAL = 1.5, 1.0, 1.5
-_UNLIKELY = 0.004
+COMMON_BUG, _UNLIKELY = 0.45, 0.004  # as weights of mutants
 _BATCH, _MOST_PARTIAL = 6, 12
 _BOOST = 8  # for the neighbours of a mutant that has helped
 _RIVALS = 0.1  # once there is a repair, only mutants this likely beside it are tried
@@ -119,11 +119,12 @@ class Search:
         return Repair(number, bed.mutants[number], likelihood, tuple(fixed), is_whole)
 
     def _serialises(self, number: int) -> bool:
-        """A launch of one block, or of one thread, hides any bug in how work is shared out."""
+        """A smaller launch hides any bug in how the work is shared out."""
         if self._bed.mutants[number].site not in self._of_launches or self._target[0].attempt.stop:
             return False
         event = self._bed.first_change(number, self._target[0])
-        return bool(event and event.changed_to == 1 and event.value not in (0, None))
+        before, after = (event.value, event.changed_to) if event else (None, None)
+        return isinstance(before, int) and isinstance(after, int) and after < before
 
     def repairs(self) -> list[Repair]:
         """Best first. Each fixes at least one test."""
@@ -142,7 +143,9 @@ class Search:
                 if repair.is_whole and len(repair.fixed) == len(self._target) + len(self._others):
                     settled.add(repair.line)
                     floor = max(floor, self._urgencies[number] * _RIVALS)
-                    deadline = min(deadline, time.monotonic() + _SECONDS_FOR_RIVALS)
+                    is_likely = repair.mutant.weight > COMMON_BUG
+                    seconds = _SECONDS_FOR_RIVALS * (1 if is_likely else 3)
+                    deadline = min(deadline, time.monotonic() + seconds)
                     # It may only make up for a value that was already wrong.
                     for source, distance in Slicer(bed.mutable.sites).distances([site]).items():
                         if 0 < distance <= 2:

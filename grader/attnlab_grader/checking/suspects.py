@@ -25,7 +25,7 @@ from attnlab.building.source import Source
 from attnlab.errors import AttnlabError, Finding
 from attnlab.waiting import doing
 from attnlab_grader.checking.attempt import Answer, Attempt
-from attnlab_grader.checking.repair import Repair, Search, best_partial
+from attnlab_grader.checking.repair import COMMON_BUG, Repair, Search, best_partial
 from attnlab_grader.checking.testbed import Test, Testbed
 from attnlab_grader.checking.verdict import Basis, Failure, Suspect, Verdict
 from attnlab_grader.exercises.model import Cause, Exercise
@@ -35,7 +35,6 @@ _SHORT_CASE = 400_000  # in visits to sites
 _MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
 _NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
 _LINES_AROUND = 2
-_A_SLIP = 0.45  # as a mutant's weight
 _OR_HERE = "the missing statement may also stand beside this"
 
 
@@ -88,14 +87,17 @@ class _Investigation:
         origins = traced.lines() if traced else iter(())
         if proven:
             yield from (replace(proven[0], line=line, reason=_OR_HERE) for line in proven[0].also)
-            # A repair that is no likely slip may only make up for a bug elsewhere.
-            if repairs[0].mutant.weight > _A_SLIP:
+            # A repair that is no common bug may only make up for a bug elsewhere.
+            if repairs[0].mutant.weight > COMMON_BUG:
                 yield from (*proven[1:2], *islice(origins, 1), *islice(nans, 1))
             else:
                 yield from (*islice(origins, 1), *islice(nans, 1), *proven[1:2], *islice(nans, 1))
             yield from proven[1:]
         else:
-            yield from islice(origins, 2)
+            for origin in islice(origins, 2):
+                if origin.cause and not self._explained:
+                    self._explain(names, failure, Cause(origin.name, origin.cause), "finding")
+                yield origin
             yield from self._unproven(failure, nans, repairs)
             yield from origins
 
@@ -164,7 +166,7 @@ class _Investigation:
         self, repairs: list[Repair], names: list[str], failure: Failure
     ) -> Iterator[Evidence]:
         lines: set[tuple[str, int]] = set()
-        name, alike = names[0], {test.item for other in names[1:] for test in self._failing(other)}
+        name, alike = names[0], {other for other in names[1:] if self._failing(other)}
         for repair in (r for r in repairs if r.is_whole and len(r.fixed) == len(repairs[0].fixed)):
             if alike and not any(test.item in alike for test in repair.fixed):
                 return  # on one family's few small cases, an edit can pass by chance
@@ -187,7 +189,7 @@ class _Investigation:
             fixed |= {
                 item.name for item in self.verdict.items if item.failure and item.failure.example
             }
-        if failure.basis == "formula" and repair.mutant.weight < _A_SLIP:
+        if failure.basis == "formula" and repair.mutant.weight < COMMON_BUG:
             cause = failure.cause
         self._explain([name, *fixed], failure, cause, "repair")
 

@@ -185,7 +185,8 @@ class ExpressionWriter:
         variable = self.context.variable(self.parsed.text(node))
         if not variable:
             return self.unread(node)
-        twins = (other for other in self.context.scope if other.declaration == variable.declaration)
+        own = variable.declaration.replace("const ", "")
+        twins = (v for v in self.context.scope if v.declaration.replace("const ", "") == own)
         # The sanitizer checks an array's bounds only where it is indexed by name.
         if "[" in variable.declaration or all(twin is variable for twin in twins):
             return variable.text

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from attnlab.backends.mutation.evidence import Evidence, quoted
@@ -18,6 +19,7 @@ _HERE = {
     "leak": "this allocates the memory that is never freed",
     "timeout": "the kernel was here when it was stopped",
 }
+_SHARED_SIZE = "The launch gives shared memory too few bytes, or an index into it is too large."
 _FILLS = r"cudaMem(cpy|set)(?!.*DeviceToHost)"
 _WAITS = r"wait_(group|all|prior)|commit_group|pipeline_commit|\.wait\w*\("
 
@@ -68,7 +70,8 @@ class Origins:
         if finding.reason in ("unwritten", "copy-unwritten", "unwritten-on-host"):
             yield from self._matching(_FILLS, "this fills device memory, and some is left unset")
         if finding.kind == "out-of-bounds":
-            yield from islice(self._made_from(self._shared_sizes, "size of shared memory"), 1)
+            for line in islice(self._made_from(self._shared_sizes, "size of shared memory"), 1):
+                yield replace(line, cause=_SHARED_SIZE)
         yield from seen
         yield from (
             _place(size, "this gives shared memory its size") for size in self._shared_sizes
@@ -120,7 +123,7 @@ class Origins:
         for array in (array for array in arrays if array and "[" in array.declaration):
             if self._finding.fields.get("memory", array.text) == array.text:
                 yield _place(array, f"this gives {quoted(array)} its size")
-        pointers = (part for site in self._seen if site.operator == "*" for part in site.operands)
+        pointers = (part for site in self._seen if site.text[:1] == "*" for part in site.operands)
         indices = [site for site in self._seen if site.role == "index"]
         yield from self._made_from(indices or list(pointers), "index")
 

@@ -59,6 +59,8 @@ template <class T>
 struct Bare : std::remove_cvref<T> {};
 template <class T>
 struct Bare<T*> : std::add_pointer<std::remove_cv_t<T>> {};
+template <class T, int N>
+struct Bare<attnlab::View<const T, N>> : std::type_identity<attnlab::View<T, N>> {};
 
 #define ATTNLAB_VISIT(site, x, T)                                            \
   attnlab_mutation_visit(site, (const volatile void*)__builtin_addressof(x), \
