@@ -15,6 +15,7 @@ from attnlab.backends.mutation.evidence import Evidence
 from attnlab.backends.mutation.mutants import Mutant
 from attnlab.backends.mutation.origins import (
     Origins,
+    beside,
     deciding_what_is_written,
     feeding_only,
     writers,
@@ -93,6 +94,9 @@ class _Investigation:
             else:
                 yield from (*islice(origins, 1), *islice(nans, 1), *proven[1:2], *islice(nans, 1))
             yield from proven[1:]
+            mutant = repairs[0].mutant
+            if mutant.weight <= COMMON_BUG or mutant.change == "shuffle":
+                yield from beside(self._bed.mutable.sites, mutant.site)
         else:
             for origin in islice(origins, 2):
                 if origin.cause and not self._explained:
@@ -127,6 +131,8 @@ class _Investigation:
         yield from nans
         for site in self._only_in_failing():
             yield Evidence(site.cell, site.line, "a guess: only the failing cases reach this")
+            for guard in site.context.guards[-1:]:
+                yield Evidence(guard.cell, guard.line, "a guess: this sets the failing cases apart")
         if failure.mismatch and failure.mismatch.unwritten.any():
             yield from writers(self._bed.mutable.sites, failure.mismatch.output)
 
@@ -166,9 +172,9 @@ class _Investigation:
         self, repairs: list[Repair], names: list[str], failure: Failure
     ) -> Iterator[Evidence]:
         lines: set[tuple[str, int]] = set()
-        name, alike = names[0], {other for other in names[1:] if self._failing(other)}
+        name, alike = names[0], {test for other in names[1:] for test in self._failing(other)}
         for repair in (r for r in repairs if r.is_whole and len(r.fixed) == len(repairs[0].fixed)):
-            if alike and not any(test.item in alike for test in repair.fixed):
+            if 3 * len(alike.intersection(repair.fixed)) < len(alike):
                 return  # on one family's few small cases, an edit can pass by chance
             if not (event := self._bed.first_change(repair.number, repair.fixed[0])):
                 continue

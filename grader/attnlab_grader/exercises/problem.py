@@ -19,6 +19,7 @@ Rng = np.random.Generator
 Qkv = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MAX_RELATIVE_ERROR = 2e-3
+_SHIFTS = (120, -120, 0, -120, 120)
 _MOST_COMBINED_PRODUCTS, _MOST_COMBINED_HEADS = 80_000, 4
 STRIDES = Cause(
     "strides",
@@ -34,6 +35,11 @@ SIXTEEN_BITS = Cause(
     "narrow",
     "This goes away when the tensors are float. T is for storage only: widen each element as you "
     "read it, and keep every product, sum and weight in a float.",
+)
+_SHIFTED = Cause(
+    "shared-maximum",
+    "This goes away when the scores of all queries are of one size. A maximum is left over from "
+    "another query or head, or is taken from one.",
 )
 SEVERAL_HEADS = Cause(
     "across-heads",
@@ -96,8 +102,10 @@ class Problem:
     dtype: str = "float32"
     data: Callable[["Problem", Rng], Qkv] = _normal
     about: str = ""  # of data that is not random, and is too long to show
+    is_shifted: bool = False  # each query's scores all by one amount, which its softmax ignores
 
     lengths_shown: ClassVar[tuple[str, ...]] = ("Lk",)
+    can_shift: ClassVar[bool] = True
     type_names: ClassVar[dict[str, str]] = {}  # where the kernel's language has its own
 
     @classmethod
@@ -143,6 +151,9 @@ class Problem:
     def draw(self, rng: Rng) -> list[np.ndarray]:
         """q in float32, and k and v in the problem's type."""
         q, k, v = self.data(self, rng)
+        if self.is_shifted:
+            shifts = np.resize(_SHIFTS, q.shape[:3])
+            q[..., 0], k[..., 0] = shifts / (abs(self.exact_scale) or 1), 1
         return [q.astype(np.float32), narrowed(k, self.dtype), narrowed(v, self.dtype)]
 
     def describe(self, **more: object) -> str:
@@ -152,6 +163,7 @@ class Problem:
         numbers = describe({name: value for name, value in shown.items() if value is not None})
         dtype = self.type_names.get(self.dtype, self.dtype).removeprefix("float32")
         data = self.about or (str(self.data) if isinstance(self.data, ByHand) else "")
+        data = "each query's scores are shifted by 120, 0 or -120" if self.is_shifted else data
         return "; ".join(filter(None, (numbers, dtype, self.layout.removeprefix(HND), data)))
 
     @property
@@ -168,7 +180,8 @@ class Problem:
         """The fields of a case that lead to other cases."""
 
         def with_settings(heads: tuple[int, int, int], **settings: Any) -> Case:
-            return replace(self, B=heads[0], Hq=heads[1], Hkv=heads[2], **settings).case(seed)
+            settings |= dict(zip(("B", "Hq", "Hkv"), heads, strict=True))
+            return replace(self, is_shifted=self.can_shift and self.D > 1, **settings).case(seed)
 
         is_short = self.Lq * self.Lk * (self.D + self.Dv) <= _MOST_COMBINED_PRODUCTS
         return {
@@ -210,6 +223,7 @@ class Problem:
         options = [
             (self.layout_cause, replace(self, layout=HND)),
             (SIXTEEN_BITS, replace(self, dtype="float32")),
+            (_SHIFTED, replace(self, is_shifted=False)),
             *self.own_difficulties(),
         ]
         if self.Hq == self.Hkv:

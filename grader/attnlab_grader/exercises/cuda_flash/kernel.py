@@ -102,7 +102,7 @@ _FAMILIES = [
         _family("tiny", 1),
         advice="Even here most lanes are idle. A key beyond Lk must score -INFINITY, not 0. Every "
         "lane needs the maximum and the sum, which __shfl_down_sync gives to lane 0 alone. And the "
-        "scale is opt.scale. To see more, work the case on paper and printf your weights.",
+        "scale is opt.scale. To see more, work the case on paper and .watch your weights.",
     ),
     _family("heads", 1),
     _new(

@@ -1,6 +1,7 @@
 """Technique, graded by the emulator's counts and by making CUDA calls fail."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from attnlab.backends.cuda.emulator.profile import Line, Profile
@@ -112,6 +113,7 @@ def measure_errors(probe: CudaProbe, rng: Rng) -> Reading:
 def measure_cleanup(probe: CudaProbe, rng: Rng) -> Reading:
     for run in _failures(probe, rng):
         if leak := run.finding("leak"):
-            line = run.injected.locations[0].line if run.injected else "?"
+            line = run.injected.locations[0].line if run.injected else 0
+            leak = replace(leak, fields={**leak.fields, "failed_line": line})
             return Reading(False, f"a leak when the call in line {line} fails", leak)
     return Reading(True, "no leak, whichever call fails")

@@ -137,7 +137,7 @@ EXERCISE = Exercise(
             "tiny",
             "one number from each state",
             1,
-            "Work this case on paper, and printf the two shares.",
+            "Work this case on paper, and .watch the two shares.",
             [Merge(given=x) for x in [(1, 1, 3, 2), (1, 0, 3, 0), (2, 3, -1, 0.5), (4, -2, 1, -1)]],
         ),
         family(

@@ -30,6 +30,8 @@ class Sparq(Problem):
     local: int = 0
     reallocate: bool = False
 
+    can_shift = False  # that would take up one of the r components
+
     def _clear_cut(self, seed: int) -> tuple[list[np.ndarray], SparqSteps]:
         """Draws again after a near-tie. The ties in data that is written out are exact."""
         rng = np.random.default_rng(seed)

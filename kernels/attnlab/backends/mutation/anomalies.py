@@ -50,6 +50,7 @@ class Anomalies:
             return
         yield from self._overflow()
         yield from self._lost_digits()
+        yield from self._rounded_on_the_way()
         yield from self._whole_numbers()
         yield from self._changed_copies()
 
@@ -119,7 +120,7 @@ class Anomalies:
         for site, right in self._stores():
             variable = site.variable or site
             is_own = variable.position is None and not re.search(
-                r"[*&]|auto|View", variable.declaration
+                r"[*&]|View" + "|auto" * (site.text != variable.text), variable.declaration
             )
             computed = [part for part in right.within() if part.form in ("binary", "call")]
             is_computed = any(
@@ -140,6 +141,15 @@ class Anomalies:
             reason = f"{quoted(site)} is {lost} line {site.line} stores in it"
             cause = f"The type of {quoted(variable)} is too narrow."
             yield Evidence(variable.cell, variable.line, reason, "narrow", cause)
+
+    def _rounded_on_the_way(self) -> Iterator[Evidence]:
+        """A float that is made 16 bits wide, and then used as a float again."""
+        for site in (site for site in self._ran if self._kind(site) in _NARROW and site.parent):
+            is_of_a_float = [self._kind(part) for part in site.operands] == [Kind.REAL]
+            if is_of_a_float and site.parent and self._kind(site.parent) == Kind.REAL:
+                reason = f"{quoted(site)} is a 16-bit float, and keeps three digits at most"
+                cause = f"Line {site.line} rounds a value too early."
+                yield Evidence(site.cell, site.line, reason, "narrow", cause)
 
     def _whole_numbers(self) -> Iterator[Evidence]:
         """A quotient or a sum that is worked out in integers, and then used as a real number."""

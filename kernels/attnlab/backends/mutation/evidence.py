@@ -108,8 +108,8 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
             name, cause = "order", f"Line {line} sets {it} afresh too often."
             reason = f"this makes {it} {before} again{at}, and the {after} that it held is lost"
         case "copy":
-            name, cause = "copy", f"{it} is a copy of {quoted(other)}."
-            reason = f"what line {event.site.line} stores in {it} never reaches {quoted(other)}"
+            name, cause = "copy", f"{it} is a copy of an element, which itself never changes."
+            reason = f"what is stored in {it} is lost at the end of its block"
         case "unset":
             name, cause = "uninitialized", f"{it} is used before it has been set."
             reason = f"{it} gets no first value here, and is read before it is written"
@@ -141,6 +141,7 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
             )
         case "update":
             cause = f"{quoted(other)} is not brought up to date."
+            also = [first for first, _ in site.context.passes[-1][0].statements[:1]]
             reason = (
                 f"a statement is missing by the end of this: {quoted(other)} is still "
                 f"{before}{at}, where a passing run has {after}"

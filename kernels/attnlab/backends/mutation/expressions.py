@@ -105,8 +105,7 @@ class ExpressionWriter:
             form, node.start_byte, text, role=role, operator=operator, operands=operands
         )
         self._operands.append(site)
-        has_address = form == "element" or (form == "call" and self.context.variable(operator))
-        written = f"{HOOK}{'element' if has_address else 'value'}({site.number}, {inner})"
+        written = f"{HOOK}{'element' if form == 'element' else 'value'}({site.number}, {inner})"
         return self._across_the_warp(node, site, written) if self.context.is_device else written
 
     def _across_the_warp(self, node: Node, site: Site, written: str) -> str:

@@ -81,10 +81,12 @@ _SWITCHES: dict[str, tuple[Change, float]] = {
     "jump": ("jump", 0.5),
     "barrier": ("barrier", 0.5),
     "clear": ("clear", 0.7),
+    "copy": ("copy", 0.5),
 }
 _FLT_MAX = float(np.finfo(np.float32).max)
 _STARTS = (0.0, -math.inf, -_FLT_MAX, 1.0)
 _LITERAL = re.compile(r"-?(\d[\d.]*(e[+-]?\d+)?f?|INFINITY|FLT_\w+)")
+_TILE_SIZE = re.compile(r"\.tile_[qk]$")
 _MOST_SWAPPED = 12
 _LOG2_E = math.log2(math.e)
 _INTEGERS, _REALS = (Kind.SIGNED, Kind.UNSIGNED), (Kind.REAL, Kind.VECTOR)
@@ -116,6 +118,21 @@ def _negated(site: Site) -> Rule:
 def _other_division(site: Site) -> Rule:
     dividend, divisor = (last(operand.number) for operand in site.operands)
     return Rule(site.number, Op.MODULO if site.operator == "/" else Op.DIVIDE, dividend, divisor)
+
+
+def _regroupings(site: Site) -> Iterator[list[Rule]]:
+    """(a + b) / c for a + b / c, and the other way round."""
+    for side, inner in enumerate(site.operands if site.operator in _ARITHMETIC else ()):
+        if inner.form == "binary" and inner.operator in _ARITHMETIC and len(inner.operands) == 2:
+            outer_op, inner_op = _ARITHMETIC[site.operator], _ARITHMETIC[inner.operator]
+            (a, b), c = (
+                (last(s.number) for s in inner.operands),
+                last(site.operands[1 - side].number),
+            )
+            if side:
+                yield [Rule(site.number, outer_op, c, a), Rule(site.number, inner_op, SELF, b)]
+            else:
+                yield [Rule(site.number, outer_op, b, c), Rule(site.number, inner_op, a, SELF)]
 
 
 def _operand(donor: Site) -> Operand:
@@ -197,6 +214,11 @@ class Mutator:
         donors = self._donors(site, _REALS if is_real else _INTEGERS)
         # What a variable that is only passed on lacks, its own definition lacks too.
         passed_on = 0.4 if site.form == "name" and (site.callee or site.role == "launch") else 1
+        # Any tile size is right, so another can only hide a bug, unless two are mixed up.
+        if _TILE_SIZE.search(site.text) and site.form == "element":
+            tiles = (d for d in donors if "tile" in d.text.lower())
+            yield from ((1.0, Rule(site.number, Op.COPY, _operand(tile))) for tile in tiles)
+            return
         replaced = 1.0 if site.form in ("name", "element") and not is_literal else 0.2
         for donor in donors:
             share = (6 if donor in self._unused else 1) / len(donors) ** 0.75
@@ -204,6 +226,7 @@ class Mutator:
             if is_whole or site.form in ("name", "element"):
                 for operation, weight in (_REAL_TERMS if is_real else _INTEGER_TERMS).items():
                     weight *= share * (1 if is_whole else 0.5) * (0.2 if is_literal else passed_on)
+                    weight *= 4 if (operation, donor.text) == (Op.MULTIPLY, "gridDim.x") else 1
                     yield weight, Rule(site.number, operation, SELF, _operand(donor))
         if is_real:
             yield from ((0.7 if is_literal else 0.02, _set(site, start)) for start in _STARTS)
@@ -214,6 +237,11 @@ class Mutator:
             return
         for table in (v for v in site.context.scope if "View1<const int" in v.declaration):
             yield 0.3, Rule(site.number, Op.LOOK_UP, SELF, live(table.number))
+        if site.text.startswith("sizeof"):
+            sizes = {
+                s.text: s for s in self._sites[::-1] if s.form == "other" and "sizeof" in s.text
+            }
+            yield from ((1.0, Rule(site.number, Op.COPY, last(s.number))) for s in sizes.values())
         is_axis = parent and re.search(r"\b(shape|stride)\[", parent.text) and is_literal
         for constant in range(4) if is_axis else (0, 1):
             yield 0.5 if is_literal else 0.03, _set(site, constant)
@@ -222,7 +250,11 @@ class Mutator:
         yield weight / 2, _with(site, Op.MAX)
         for factor in (2, 4, 8):
             is_bytes = site.role in ("size", "launch") or not parent
-            yield weight * (1 if is_bytes else 0.1), _with(site, Op.MULTIPLY, factor)
+            lacks_sizeof = (
+                site.callee and "mem" in site.callee[0].lower() and "sizeof" not in site.text
+            )
+            likely = 4 if lacks_sizeof else 1 if is_bytes else 0.1
+            yield weight * likely, _with(site, Op.MULTIPLY, factor)
             yield weight * (0.2 if is_bytes else 0.05), _with(site, Op.DIVIDE, factor)
 
     def _of_operator(self, site: Site) -> Iterator[tuple[float, Iterable[Rule]]]:
@@ -244,6 +276,7 @@ class Mutator:
                 yield from ((0.3, instead(Op.COPY, kept)) for kept in values)
             if operator in ("-", "/", "%"):
                 yield 0.7, instead(_ARITHMETIC[operator], *values[::-1])
+            yield from ((0.5, rules) for rules in _regroupings(site))
             if operator == "/":
                 yield 0.8, instead(Op.CEIL_DIVIDE, *values)
             if operator in ("/", "%") and self._kind(site) in _INTEGERS:  # a / b for a / (c / b)
@@ -343,10 +376,6 @@ class Mutator:
             yield Mutant(site, change, weight * (1 + (site.text == "after")), (_set(site, 1),))
         elif site.form == "exit":
             yield from self._guards(site)
-        elif site.form == "variable" and stored and stored.form in ("element", "call"):
-            stores = (s for s in self._sites if s.form == "assigned" and s.variable is site)
-            if rules := tuple(Rule(s.number, Op.STORE, live(stored.number)) for s in stores):
-                yield Mutant(site, "copy", 0.5, rules, stored)
         elif site.form == "variable" and site.is_unset:
             yield from (Mutant(site, "unset", 1.0, (_set(site, start),)) for start in _STARTS[:2])
         elif site.form in ("reduction", "shuffle"):
@@ -357,6 +386,7 @@ class Mutator:
             yield from self._of_assignment(site, *site.operands)
         elif site.form == "end":
             yield from self._updates(site)
+            yield from self._first_values(site)
 
     def _guards(self, point: Site) -> Iterator[Mutant]:
         """On a variable that the next statement uses."""
@@ -396,8 +426,10 @@ class Mutator:
         if site.operator == "=" and all(read.text != site.text for read in right.within()):
             return
         variable = target.variable
-        is_alias = not variable or re.search(
-            r"[*&]|auto|View|span|static|thread_local", variable.declaration
+        is_alias = (
+            not variable
+            or variable.is_member
+            or re.search(r"[*&]|auto|View|span|static|thread_local", variable.declaration)
         )
         for call in self._sites if is_alias else ():
             is_other = call.context.function != site.context.function
@@ -447,3 +479,16 @@ class Mutator:
             for source in reals:
                 rule = Rule(end.number, Op.STORE, live(target.number), _operand(source))
                 yield Mutant(end, "update", 0.3, (rule,), target)
+
+    def _first_values(self, end: Site) -> Iterator[Mutant]:
+        """A method that gives some members their first values may have left one out."""
+        own = self._by_function[end.context.function]
+        stores = [site for site in own if site.form == "assigned" and site.variable]
+        if not any(_LITERAL.fullmatch(site.operands[-1].text) for site in stores if site.operands):
+            return
+        for member in end.context.scope if len(end.context.passes) == 1 else ():
+            is_set = any(site.variable is member for site in stores)
+            if member.is_member and self._kind(member) == Kind.REAL and not is_set:
+                for first in _STARTS[:2]:
+                    rule = Rule(end.number, Op.STORE, live(member.number), CONSTANT, first)
+                    yield Mutant(end, "update", 0.4, (rule,), member)

@@ -68,7 +68,7 @@ class Origins:
         if finding.kind == "barrier":
             yield from self._early_exits()
         if finding.reason in ("unwritten", "copy-unwritten", "unwritten-on-host"):
-            yield from self._matching(_FILLS, "this fills device memory, and some is left unset")
+            yield from self._fills()
         if finding.kind == "out-of-bounds":
             for line in islice(self._made_from(self._shared_sizes, "size of shared memory"), 1):
                 yield replace(line, cause=_SHARED_SIZE)
@@ -77,7 +77,11 @@ class Origins:
             _place(size, "this gives shared memory its size") for size in self._shared_sizes
         )
         if finding.kind == "leak":
-            yield from self._matching(r"\bthrow\b", "the function can be left here")
+            failed = finding.fields.get("failed_line", 0)
+            exits = self._matching(r"\b(throw|goto|return)\b", "the function can be left here")
+            yield from islice((line for line in exits if line.line >= failed), 1)
+            if failed:
+                yield Evidence(self._source.name, failed, "the leak comes when this call fails")
         if origin := finding.origin:
             yield Evidence(origin.cell, origin.line, "this allocates the memory in question")
         if finding.kind == "out-of-bounds":
@@ -95,6 +99,14 @@ class Origins:
             )
         for place in (caller for own in finding.locations for caller in own.callers):
             yield Evidence(place.cell, place.line, "this is the call in which it happened")
+
+    def _fills(self) -> Iterator[Evidence]:
+        """Of the buffer in question, where its allocation gives it a name."""
+        origin = self._finding.origin
+        named = re.search(r"Malloc\w*\([^,]*&\s*(\w+)", origin.text) if origin else None
+        pattern = _FILLS + (rf"\w*\(\s*{named[1]}\b" if named else "")
+        fills = list(self._matching(pattern, "this fills device memory, and some is left unset"))
+        yield from fills or self._matching("<<<", "nothing has filled the memory before this")
 
     def _early_exits(self) -> Iterator[Evidence]:
         reached = max((place.line for place in self._finding.locations), default=0)
@@ -163,3 +175,16 @@ def feeding_only(sites: Sequence[Site], wrong: str, right: Sequence[str]) -> set
     slicer = Slicer(sites)
     cleared = slicer.distances(store for name in right for store in _stores_to(sites, name))
     return slicer.distances(_stores_to(sites, wrong)).keys() - cleared.keys() if right else set()
+
+
+def beside(sites: Sequence[Site], repaired: Site) -> Iterator[Evidence]:
+    """Where a repaired value last came from, and where it is next used."""
+    reason = f"a guess: a change in line {repaired.line} may only make up for a bug here"
+    own = [site for site in sites if site.context.function == repaired.context.function]
+    stores = [site for site in own if site.form in ("assigned", "variable") and site.operands]
+    line = [site for site in own if site.line == repaired.line]
+    made = {site.variable or site for site in stores if site.line == repaired.line}
+    used = {site.variable for site in line if site.form == "name"} - {None}
+    sources = (s for s in reversed(stores) if s.line < repaired.line and (s.variable or s) in used)
+    users = (s for s in own if s.line > repaired.line and s.form == "name" and s.variable in made)
+    return (_place(site, reason) for site in (*islice(users, 1), *islice(sources, 1)))

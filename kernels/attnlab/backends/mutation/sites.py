@@ -17,6 +17,7 @@ Form = Literal[
     "jump",  # a break, continue or return that may be another of them
     "exit",  # between two statements, where a guard may leave the loop's pass or the function
     "clear",  # before a statement that appends to a vector, which may be emptied first
+    "copy",  # at the end of a variable's block, where it may be stored back in its element
     "reduction",  # a lane's value that may be combined with the rest of its warp's
     "shuffle",  # one that may be of another kind
     "barrier",  # where a block's threads may be made to wait, or the host for the device
@@ -57,6 +58,7 @@ class Site:
     parent: "Site | None" = field(default=None, repr=False)
     declaration: str = ""  # of a variable: its type and qualifiers, as written
     is_copy: bool = False  # a variable of a range-based for that is no reference
+    is_member: bool = False  # a variable of the class whose method this is
     is_unset: bool = False  # a variable with no initialiser
     is_counter: bool = False  # a loop's variable
     limits: list["Site"] = field(default_factory=list, repr=False)  # that end or advance a counter

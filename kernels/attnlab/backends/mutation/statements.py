@@ -129,18 +129,34 @@ class CellWriter(ExpressionWriter):
             is_device &= "constexpr" not in head and "__host__" not in head
             changes = {"function": self.parsed.text(name) if name else "", "is_device": is_device}
         with self.inside(**changes):
+            is_method = not is_lambda and not re.search(r"\b(static|friend|constexpr)\b", head)
+            members = self._declare_members(node) if is_method else []
             lists = descendants(declarator, "parameter_list") if declarator else iter(())
             parameters = parts(found) if (found := next(lists, None)) else []
             declared = [
                 self._declare(parameter, parameter.child_by_field_name("declarator"), position=n)
                 for n, parameter in enumerate(parameters)
             ]
-            start = "".join(map(self._bind, filter(None, declared)))
+            start = "".join(map(self._bind, filter(None, [*members, *declared])))
             if not is_lambda:
                 start += self._bind_constants(node, "__global__" in head)
             written = head + self._pass(body, node, start)
         self._returns_reference, self._returns_void, self._collapsed, self._unbound = outside
         return written
+
+    def _declare_members(self, method: Node) -> list[Site | None]:
+        """They are in its scope, wherever in the class they stand."""
+        body = method.parent
+        body = body.parent if body and body.type == "template_declaration" else body
+        fields = parts(body) if body and body.type == "field_declaration_list" else []
+        return [
+            self._declare(member, declarator, is_member=True)
+            for member in fields
+            if member.type == "field_declaration"
+            if not re.search(r"\b(static|constexpr)\b|\s:\s*\d", self.parsed.text(member))
+            for declarator in member.children_by_field_name("declarator")
+            if "(" not in self.parsed.text(declarator)
+        ]
 
     def _bind_constants(self, function: Node, is_kernel: bool) -> str:
         """They hold for a whole call, or a whole thread, so they are looked at once."""
@@ -182,6 +198,7 @@ class CellWriter(ExpressionWriter):
             if of_pass and (following := _next_statement(part)):
                 written += self._before(following, of_pass)
             if part == parts(node)[-1] and part.type not in _CONDITIONALS:
+                written += "".join(map(self._write_back, self.context.scope[len(outer) :]))
                 written += f" {self._point('end', part.end_byte, operator=str(len(outer)))};"
             return written
 
@@ -190,6 +207,19 @@ class CellWriter(ExpressionWriter):
             start += self._before(first, of_pass)
         with self.inside():
             return f"{{{start}{self.joined(node, write)[1:]}"
+
+    def _write_back(self, variable: Site) -> str:
+        """For a copy of an element, which may have been meant as a reference to it."""
+        element = variable.operands[-1] if len(variable.operands) == 1 else None
+        if not element or re.search(r"const|[&*]|View", variable.declaration):
+            return ""
+        if not (element.variable and re.fullmatch(r"\w+[\[(][^;/]*[\])]", element.text)):
+            return ""
+        if element.variable is variable or element.line in self._left_alone:
+            return ""
+        point = replace(variable, number=len(self.sites), form="copy", parent=variable, operands=[])
+        self.sites.append(point)
+        return f" if ({HOOK}taken({point.number})) {HOOK}store({element.text}, {variable.text});"
 
     def _before(self, statement: Node, of_pass: Site) -> str:
         """The points at which something may be missing before a statement of a pass."""

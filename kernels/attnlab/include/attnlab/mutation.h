@@ -128,6 +128,11 @@ ATTNLAB_UNTRACED constexpr void unset(int site, T& x) {
   }
 }
 
+template <class To, class From>
+constexpr void store(To&& to, const From& from) {
+  if constexpr (std::is_assignable_v<To&&, const From&>) to = from;
+}
+
 // A point between statements. Only a mutant makes it true.
 ATTNLAB_UNTRACED constexpr bool taken(int site) { return value(site, false); }
 
