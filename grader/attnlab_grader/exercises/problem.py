@@ -19,7 +19,7 @@ Rng = np.random.Generator
 Qkv = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MAX_RELATIVE_ERROR = 2e-3
-_SHIFTS = (120, -120, 0, -120, 120)
+_SHIFTS, _WIDEST_SHIFTED = (120, -120, 0, -120, 120), 16
 _MOST_COMBINED_PRODUCTS, _MOST_COMBINED_HEADS = 80_000, 4
 STRIDES = Cause(
     "strides",
@@ -181,7 +181,14 @@ class Problem:
 
         def with_settings(heads: tuple[int, int, int], **settings: Any) -> Case:
             settings |= dict(zip(("B", "Hq", "Hkv"), heads, strict=True))
-            return replace(self, is_shifted=self.can_shift and self.D > 1, **settings).case(seed)
+            is_shifted = self.can_shift and 1 < self.D <= _WIDEST_SHIFTED
+            case = replace(self, is_shifted=is_shifted, **settings).case(seed)
+            # Every term of a dot product is then rounded to the precision of the shift.
+            factor = max(self.D / 2, 2) if is_shifted else 1
+            wider = {
+                n: replace(e, tolerance=factor * e.tolerance) for n, e in case.expected.items()
+            }
+            return replace(case, expected=wider)
 
         is_short = self.Lq * self.Lk * (self.D + self.Dv) <= _MOST_COMBINED_PRODUCTS
         return {

@@ -13,7 +13,8 @@ from attnlab.units import format_bytes
 from attnlab_grader.exercises.attention.prefill import Prefill
 from attnlab_grader.exercises.builders import Sizes, both, drawn, values_of
 from attnlab_grader.exercises.layouts import NHD
-from attnlab_grader.exercises.model import Budget, Case, Probe, Reading
+from attnlab_grader.exercises.model import Budget, Case, Measure, Probe, Reading
+from attnlab_grader.exercises.problem import Problem, Qkv
 
 Rng = np.random.Generator
 
@@ -60,6 +61,15 @@ def _traffic(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
     return Reading(counts.traffic_bytes <= limit, text)
 
 
+def _rising(problem: Problem, rng: Rng) -> Qkv:
+    keys = np.linspace(-900, 900, problem.Lk).round(1).reshape(1, 1, -1, 1)
+    return np.ones((1, 1, 1, 1)), keys, rng.standard_normal(keys.shape)
+
+
+# One query, whose scores no kernel can take in without a running maximum, even in double.
+RISING: dict[str, Any] = {"Lq": 1, "D": 1, "data": _rising, "about": "scores run from -900 to 900"}
+
+
 def _one_pass(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
     case = _case(rng, **sizes)
     fetched = probe(case, cache_bytes=GRADING_CACHE_BYTES).traffic_by_tensor["k"]
@@ -75,11 +85,13 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
         # No row of so many scores fits in the scratch that is allowed.
         return both(plain(probe, rng), _one_pass(probe, rng, Lq=1, Lk=_LONG, D=1))
 
-    variants = [
+    variants: list[Measure] = [
         at(Lq=Sizes(500, 520), Lk=520, D=48, Dv=Sizes(44, 48), causal="top_left"),
         at(B=2, Hq=2, Lq=Sizes(24, 32), Lk=Sizes(800, 840), D=_HEAD, **_OTHERWISE),
-        *[partial(_one_pass, **_FEW_QUERIES, **_OTHERWISE)] * (not has_probs),
     ]
+    if not has_probs:
+        variants.append(partial(_one_pass, **_FEW_QUERIES, **_OTHERWISE))
+        variants.append(partial(_one_pass, Lk=Sizes(20_000, 24_000), **RISING))
     return Budget(
         "traffic",
         f"at most {format_bytes(TRAFFIC_BYTES)} through a 64 KiB cache for Lq = Lk = 640, D = Dv = "
@@ -225,7 +237,7 @@ SPREAD = Budget(
     "spread",
     f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of the work that is "
     "needed, both for one head of 1,024 to 1,200 queries and for 16 or 17 by 32 to 34 heads of one "
-    "query; also with a mask, and where only the batches or only the heads are many",
+    "query; also with a mask, and where only the batches or only the KV heads are many",
     6,
     _spread,
     "Too much falls to one thread, or is done by every thread, or happens under a lock. Share "

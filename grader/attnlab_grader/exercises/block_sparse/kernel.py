@@ -58,7 +58,7 @@ _SHAPE = (
 _BUDGETS = [
     Budget(
         "unread",
-        f"no element of k or v is read from a block of keys that no query uses, at {_SHAPE}",
+        f"no k or v is read from a block of keys that is active for no query, at {_SHAPE}",
         10,
         _unread,
         "Test the mask before you touch a block's keys or values, in both products. Working out a "

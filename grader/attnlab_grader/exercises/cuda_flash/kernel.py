@@ -10,11 +10,11 @@ import numpy as np
 from attnlab.backends.cuda.backend import CUDA
 from attnlab.backends.cuda.emulator.profile import Profile
 from attnlab.units import format_bytes
-from attnlab_grader.exercises.attention.budgets import PASSES_OVER_K
+from attnlab_grader.exercises.attention.budgets import PASSES_OVER_K, RISING
 from attnlab_grader.exercises.attention.families import FAMILIES, sized
 from attnlab_grader.exercises.attention.mistakes import MISTAKES
 from attnlab_grader.exercises.attention.prefill import Prefill
-from attnlab_grader.exercises.builders import Sizes, both, drawn, instances
+from attnlab_grader.exercises.builders import Sizes, drawn, instances
 from attnlab_grader.exercises.cuda_budgets import conflicts_of, costliest, nvcc, parallel, race_free
 from attnlab_grader.exercises.layouts import FAR_BATCHES, FAR_ROWS, NHD
 from attnlab_grader.exercises.model import Budget, Case, Cause, CudaProbe, Exercise, Family, Reading
@@ -216,26 +216,28 @@ def _traffic(probe: CudaProbe, rng: Rng, slack: float = 1, **sizes: Any) -> Read
     return Reading(profile.moved_bytes <= limit, text)
 
 
-def _traffic_in_one_pass(probe: CudaProbe, rng: Rng) -> Reading:
-    traffic = _traffic(probe, rng, **_MEASURED)
-    # The rows of scores of a tile of queries no longer fit in shared memory.
+def _one_pass(probe: CudaProbe, rng: Rng) -> Reading:
+    # So many that the rows of scores of a tile of queries do not fit in shared memory.
     keys = Sizes(2176, 2560, 128).draw(rng)
-    passes = _profile(probe, rng, Lq=1, Lk=keys, D=8).moved_by_memory["k"] / (keys * 8 * 4)
-    return both(traffic, Reading(passes <= PASSES_OVER_K, f"one query moves k {passes:.2f} times"))
+    profile = _profile(probe, rng, Lk=keys, **RISING)
+    passes = sum(line.used_bytes for line in profile.lines if line.memory == "k") / (keys * 4)
+    return Reading(passes <= PASSES_OVER_K, f"one query loads k {passes:.2f} times")
 
 
 def _conflicts(probe: CudaProbe, rng: Rng, **sizes: Any) -> Reading:
     return conflicts_of(_profile(probe, rng, **sizes), CONFLICTS_A_REQUEST)
 
 
-def _skipping(probe: CudaProbe, rng: Rng) -> Reading:
+def _skipping(probe: CudaProbe, rng: Rng, form: str = "top_left", keys: int = 0) -> Reading:
     length = _CAUSAL_LENGTH.draw(rng)
 
     def keys_and_values(causal: bool | str) -> int:
-        moved = _profile(probe, rng, Lq=length, Lk=length, D=8, causal=causal).moved_by_memory
+        sizes = {"Lq": length, "Lk": keys or length, "D": 1 if keys else 8, "causal": causal}
+        moved = _profile(probe, rng, **sizes).moved_by_memory
         return moved["k"] + moved["v"]
 
-    share = keys_and_values("top_left") / keys_and_values(False)
+    full = keys_and_values(False)
+    share = keys_and_values(form) / full
     return Reading(share <= CAUSAL_SHARE, f"{share:.0%}")
 
 
@@ -270,16 +272,17 @@ _BUDGETS = [
         f"at most {format_bytes(TRAFFIC_BYTES)} of global memory moved for Lq = Lk = 128, and in "
         f"proportion {_AT}; one query makes one pass over k; {_ALSO}, and in half",
         4,
-        _traffic_in_one_pass,
+        partial(_traffic, **_MEASURED),
         "K and V are fetched again for too few queries, or q or out is touched once for each key. "
         "Load a tile into shared memory once, for a block of at least 8 queries. If it is "
-        "only k that is moved twice, keep a running maximum, and rescale.",
+        "only k that is loaded twice, keep a running maximum, and rescale.",
         BASICS,
         same_call_as="coalesced",
         variants=[
             # A wide head may leave room for only four queries, and short rows make q and out count.
             partial(_traffic, slack=2, **_WIDE_AND_MASKED),
             partial(_traffic, slack=1.25, **_IN_HALF),
+            _one_pass,
         ],
     ),
     Budget(
@@ -297,12 +300,13 @@ _BUDGETS = [
     Budget(
         "skipping",
         f"a causal call moves at most {CAUSAL_SHARE:.0%} of the K and V bytes of a full one, at "
-        f"an Lq = Lk of {_CAUSAL_LENGTH}, D = Dv = 8",
+        f"an Lq = Lk of {_CAUSAL_LENGTH}, D = Dv = 8; also bottom right, with fewer keys",
         2,
         _skipping,
         "Tiles that no query of the block can see are still loaded. End the loop over keys where "
         "the block's last query stops seeing them, which is the same for all its threads.",
         (*BASICS, "causal", "traffic"),
+        variants=[partial(_skipping, form="bottom_right", keys=96)],
     ),
     Budget(
         "memory",

@@ -88,6 +88,9 @@ def read_barriers(profile: Profile) -> Reading:
     alone = sum(line.accesses for line in profile.lines if _is_load_by_one_lane(line))
     if alone > threads / 2:
         return Reading(False, f"{text}; but single lanes load {alone:,} numbers, one after another")
+    stores = (line for line in profile.lines if (line.action, line.space) == ("store", "shared"))
+    if sum(line.accesses for line in stores) > 1.75 * threads:
+        return Reading(False, f"{text}; but the sums go through a tree in shared memory")
     return Reading(each <= MAX_BARRIERS_A_BLOCK and profile.shuffles > 0, text)
 
 

@@ -253,13 +253,13 @@ EXERCISE = Exercise(
             "split",
             f"for one query head and {_SPLIT_KEYS} keys, the busiest of {THREADS} threads does at "
             f"most {BUSIEST_SHARE:.0%} of the work that is needed, with no data race; also for a "
-            "group of heads, in 16 bits",
+            "group of heads, in 16 bits, and for a batch of two",
             5,
             partial(_split, D=Sizes(7, 9)),
             "With one head, only the keys can be shared out. Give each thread a part of them, and "
             "a state of its own, and merge the states afterwards.",
             (*_BASICS, "extreme", "lse"),
-            variants=[partial(_split, Hq=2, D=Sizes(2, 4), dtype="bfloat16")],
+            variants=[partial(_split, Hq=2, D=2, dtype="bfloat16"), partial(_split, B=2, D=2)],
         ),
     ],
     _MISTAKES,

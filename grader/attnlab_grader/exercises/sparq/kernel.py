@@ -27,7 +27,7 @@ def _reads(probe: Probe, rng: np.random.Generator, **sizes: Any) -> Reading:
     fetched = sum(counts.traffic_by_tensor[name] for name in _CACHE)
     parts = ", ".join(f"{name} {n:,}" for name, n in zip(_CACHE, read, strict=True))
     text = f"{sum(read):,} of {formula:,} elements ({parts}); {format_bytes(fetched)} fetched"
-    is_frugal = p.Hq > p.Hkv or fetched <= TRAFFIC_LIMIT * 4 * formula
+    is_frugal = fetched <= TRAFFIC_LIMIT * 4 * formula * p.Hq / p.Hkv
     # Too few means that the tracer missed some: the estimates cannot do without these.
     return Reading(least <= sum(read) <= formula and is_frugal, text)
 
@@ -45,7 +45,7 @@ _READS = Budget(
     "reads",
     f"at an Lk of {KEYS}, D = Dv = {SIZE}, r = {R}, top_k = {TOP_K}, local = 8, reallocating: at "
     f"most Lk * r + 2 * top_k * D different elements of k_t, k and v are read, for "
-    "one query head and for a group of two; and for one, they fetch at most "
+    "one query head and for a group of two; and each head fetches at most "
     f"{TRAFFIC_LIMIT} times as many floats through a 64 KiB cache; also with other types, "
     "groups and settings",
     10,

@@ -9,8 +9,9 @@ import numpy as np
 
 from attnlab.backends.mutation import journal
 from attnlab.backends.mutation.journal import Journal, Number, Rule
-from attnlab.backends.mutation.mutants import Mutant, Mutator
+from attnlab.backends.mutation.mutants import Mutant
 from attnlab.backends.mutation.sites import READS, Site
+from attnlab.backends.mutation.statement_mutants import StatementMutator
 from attnlab.running.runner import Runner
 
 # Visits to sites. Against an endless loop this is quicker than a clock, and the same everywhere.
@@ -77,7 +78,8 @@ class MutableProgram:
 
     def mutants(self) -> list[Mutant]:
         """Those of the code that has run so far, which `surveying` then covers."""
-        every = sorted(Mutator(self.sites, self.journal.sites).mutants(), key=lambda m: -m.weight)
+        mutator = StatementMutator(self.sites, self.journal.sites)
+        every = sorted(mutator.mutants(), key=lambda mutant: -mutant.weight)
         kept = int(np.searchsorted(np.cumsum([len(m.rules) for m in every]), journal.MAX_RULES))
         self._surveyed = mutants = every[:kept]
         rules = journal.packed([rule for mutant in mutants for rule in mutant.rules])
