@@ -3,6 +3,7 @@
 import pytest
 
 from attnlab_grader.study.workspace import initialise
+from tests.support import edited
 
 pytestmark = pytest.mark.slow
 
@@ -96,3 +97,27 @@ def test_a_student_types_a_wrong_answer_reads_why_and_mends_it(
     screenshot(page, "start-dark")
     standing.get_by_role("link", name="walkthrough").first.click()
     expect(page.get_by_role("heading", name="Walkthrough 01")).to_be_visible()
+
+
+def test_a_student_sees_the_line_of_a_reversed_sign(
+    page, jupyterlab, screenshot, tmp_path, searching
+):
+    from playwright.sync_api import expect
+
+    initialise(tmp_path / "work")
+    page.goto(jupyterlab(tmp_path / "work")("lab/tree/assignments/06_flash/06_flash.ipynb"))
+    expect(page.get_by_role("heading", name="Assignment 06")).to_be_visible()
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.ready")
+    run(page, "setup")
+    answer = edited("flash_attention", ("running.max - new_max", "new_max - running.max"))
+    code = f"%%kernel flash_attention\n{answer}"
+    go_to(page, "flash_attention").locator(".cm-content").click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text(code)
+    expect(run(page, "flash_attention")).to_contain_text("Built void flash_attention")
+
+    first = run(page, "flash_attention-test").locator(".attnlab-suspect").first
+    line = code[: code.index("new_max - running.max")].count("\n") + 1
+    expect(first).to_contain_text(f"line {line}: new_max - running.max is inf")
+    first.scroll_into_view_if_needed()
+    screenshot(page, "suspect")

@@ -73,6 +73,14 @@ def test_a_written_answer_is_pending_and_its_mark_survives(course, attnlab):
     assert list(table(MARKS)) == ["student01"]
 
 
+def test_the_suspect_line_is_found_in_the_sandbox_and_reaches_feedback(course, attnlab, searching):
+    code = "int64_t kv_head(int64_t h, int64_t Hq, int64_t Hkv) {\n  return h * (Hq / Hkv);\n}"
+    book = answered(A, kv_head=code)
+    attnlab("grade", A, write_files(course / "in", {"student01/a.ipynb": book}))
+    page = (course / "grading" / A / "feedback" / "student01.html").read_text()
+    assert "<b>line 3</b>: <code>h * (Hq / Hkv)</code> is " in page
+
+
 def test_a_gradebook_from_before_class_grading_keeps_its_marks(course, attnlab):
     attnlab("release", A)
     with Gradebook("sqlite:///gradebook.db", "attnlab") as gradebook:

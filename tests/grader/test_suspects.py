@@ -53,6 +53,7 @@ def kind(name, exercise, old, new, words, marks=slow):
         kind(
             "integer sum", "naive_attention", "float row_sum", "int row_sum", "loses the fraction"
         ),
+        kind("regrouped", "kv_head", "h / group_size", "h * (Hkv / Hq)", "a passing run has"),
         kind("endless", "naive_attention", "d < D; ++d", "d < D; d *= 1", "had not ended"),
         kind(
             "shuffle", "cuda_flash_attention", "x += __shfl_xor", "x += __shfl_down", "every lane"
@@ -73,6 +74,12 @@ def test_each_kind_of_bug_has_its_evidence(wrong):
     "exercise, removed, next_line",
     [
         ("flash_attention", "running.sum *= correction;", "for (int64_t j = j0"),
+        pytest.param(
+            "flash_attention",
+            "if (running[i - i0].sum == 0.0f) continue;",
+            "for (int64_t d = 0; d < Dv; ++d) out(i, d) /=",
+            marks=slow,
+        ),
         pytest.param("cuda_trace", "__syncthreads();", "if (warp == 0)", marks=slow),
     ],
 )

@@ -32,11 +32,26 @@ def failed(verdict):
         ("naive_attention.other_build", "refused"),
         pytest.param("blocked_attention.published_shape", "traffic", marks=slow),
         pytest.param("flash_attention.unseen_copy", "memory", marks=slow),
+        # These use it in the plain case, or meet its count in some other way.
+        ("paged_attention.groups_of_four", "once"),
+        pytest.param("blocked_attention.unmasked_only", "traffic", marks=slow),
+        pytest.param("flash_attention.fixed_rows", "traffic", marks=slow),
+        pytest.param("flash_attention.no_running_max", "traffic", marks=slow),
+        pytest.param("cuda_trace.token_shuffles", "shuffles", marks=slow),
+        pytest.param("cuda_flash_attention.two_pass", "traffic", marks=slow),
+        pytest.param("decode_attention.split_or_share", "split", marks=slow),
+        pytest.param("sparq_attention.widen_all", "reads", marks=slow),
+        pytest.param("block_sparse_attention.causal_masks_after", "unread work", marks=slow),
     ],
 )
 def test_an_answer_that_skips_the_technique_loses_its_marks(name, lost):
-    verdict = check_source(name.split(".")[0], (UNEARNED / f"{name}.cpp").read_text())
-    assert failed(verdict) == [lost], text_report(verdict)
+    verdict = check_source(name.split(".")[0], next(UNEARNED.glob(f"{name}.c*")).read_text())
+    assert failed(verdict) == lost.split(), text_report(verdict)
+
+
+def test_a_missing_feature_costs_no_budget_whose_variants_need_it():
+    verdict = check_source("flash_attention", edited("flash_attention", ("i + Lk - Lq", "i")))
+    assert (failed(verdict), verdict.score) == (["bottom_right"], 37)
 
 
 @slow

@@ -101,9 +101,9 @@ class Answer:
         """For a native build."""
         return self._attempt(case, threads, limits or self.backend.case_limits, None)
 
-    def probe(self, case: Case, *, threads: int) -> Attempt:
+    def probe(self, case: Case, *, threads: int, **settings: Any) -> Attempt:
         """For an instrumented build, on a family's case."""
-        result = self._attempt(case, threads, self.backend.case_limits, {})
+        result = self._attempt(case, threads, self.backend.case_limits, settings)
         return self._audited(result, _least_work(case, is_measured=False))
 
     def measure(self, case: Case, *, threads: int, find_races: bool, **settings: Any) -> Attempt:

@@ -82,8 +82,15 @@ class Search:
         self._unboosted: dict[Line, list[int]] = defaultdict(list)
         for number, mutant in enumerate(bed.mutants):
             self._unboosted[mutant.site.cell, mutant.site.line].append(number)
-        sites = bed.mutable.sites
-        self._of_launches = Slicer(sites).distances(s for s in sites if s.role == "launch")
+        sites, finding = bed.mutable.sites, target[0].finding
+        slicer = Slicer(sites)
+        self._of_launches = slicer.distances(s for s in sites if s.role == "launch")
+        steps = (s for s in sites if s.role == "step" and s.form == "name")
+        self._of_steps = slicer.distances(s for s in steps if not s.context.is_device)
+        lines = [place.line for place in finding.locations] if finding else []
+        is_race = finding and finding.kind == "race" and not self._of_launches
+        racing = (s for s in sites if is_race and s.form == "target" and s.line in lines)
+        self._of_race = slicer.distances(racing, through_stores=False)
         self._must_pass = [*target[1:], *_by_cost(test for test in bed.tests if test.passed)]
         self._others = _by_cost(t for t in bed.tests if not t.passed and t not in target)
 
@@ -115,16 +122,24 @@ class Search:
         fixed = [test for test in known if bed.passes(number, test)]
         fixed += (t for t in self._others if not failed and bed.passes(number, t, itself=True))
         likelihood = float(self._likelihoods[number])
-        is_whole = not failed and not self._serialises(number)
+        is_whole = not failed and not self._only_hides(number)
         return Repair(number, bed.mutants[number], likelihood, tuple(fixed), is_whole)
 
-    def _serialises(self, number: int) -> bool:
-        """A smaller launch hides any bug in how the work is shared out."""
-        if self._bed.mutants[number].site not in self._of_launches or self._target[0].attempt.stop:
+    def _only_hides(self, number: int) -> bool:
+        """Fewer threads hide any bug in how work is shared out, and other tiles any in a tile."""
+        mutant, screen = self._bed.mutants[number], self._target[0]
+        if mutant.site in self._of_steps and mutant.site.role != "step":
+            return True
+        if not mutant.is_of_a_value or (screen.attempt.stop and not self._of_race):
             return False
-        event = self._bed.first_change(number, self._target[0])
+        if self._of_race and mutant.site not in self._of_race:
+            return True
+        if mutant.site not in self._of_launches and not self._of_race:
+            return False
+        event = self._bed.first_change(number, screen)
         before, after = (event.value, event.changed_to) if event else (None, None)
-        return isinstance(before, int) and isinstance(after, int) and after < before
+        is_less = isinstance(before, int) and isinstance(after, int) and after < before
+        return is_less and (after == 1 or not self._of_race)
 
     def repairs(self) -> list[Repair]:
         """Best first. Each fixes at least one test."""

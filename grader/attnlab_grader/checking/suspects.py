@@ -35,6 +35,7 @@ MOST_SUSPECTS = 3
 _SHORT_CASE = 400_000  # in visits to sites
 _MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
 _NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
+_LEAVE_GARBAGE = ("barrier", "stream", "uninitialized")  # which overflows, and means nothing
 _LINES_AROUND = 2
 _OR_HERE = "the missing statement may also stand beside this"
 
@@ -69,7 +70,8 @@ class _Investigation:
         passing = [partial(self._bed.run, test) for test in shortest if test.passed]
         run = partial(self._bed.run, failing[0]) if failing else None
         anomalies = Anomalies(self._bed.mutable, run, passing[:_MOST_COMPARED]) if run else None
-        sure = list(anomalies.sure()) if anomalies else []
+        is_garbage = finding and finding.kind in _LEAVE_GARBAGE
+        sure = list(anomalies.sure()) if anomalies and not is_garbage else []
         traced = Origins(self._source, self._bed.mutable.sites, finding) if finding else None
         if traced and (shared := next(traced.shared_scalars(), None)):
             yield from (shared, *traced.lines())  # a repair would only keep threads idle

@@ -85,6 +85,8 @@ class Trial:
             return self.answer.probe(case, threads=threads)
 
         result = on(THREADS)
+        if result.outcome.is_lopsided and not result.outcome.finding("race"):
+            result = self.answer.probe(case, threads=THREADS, interleave=True)
         race = result.outcome.finding("race")
         if not race and result.outcome.threads > 1:
             # With a row for each thread, nothing is ever left over from the row before.

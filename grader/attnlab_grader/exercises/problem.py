@@ -174,21 +174,22 @@ class Problem:
         )
         layout = HND if self.layout in (FAR_BATCHES, FAR_ROWS) else self.layout
         same = {name: getattr(self, name) for name in ("causal", "scale", "dtype")}
-        return same | {"heads": heads, "layout": layout}
+        return same | {"heads": heads, "layout": layout, "wider": int(np.sign(self.Dv - self.D))}
 
     def variations(self, seed: int) -> dict[str, Any]:
         """The fields of a case that lead to other cases."""
 
-        def with_settings(heads: tuple[int, int, int], **settings: Any) -> Case:
+        def with_settings(heads: tuple[int, int, int], wider: int, **settings: Any) -> Case:
+            settings["Dv"] = {-1: -(-self.D // 2), 0: self.D, 1: min(self.D + 3, 256)}[wider]
             settings |= dict(zip(("B", "Hq", "Hkv"), heads, strict=True))
             is_shifted = self.can_shift and 1 < self.D <= _WIDEST_SHIFTED
             case = replace(self, is_shifted=is_shifted, **settings).case(seed)
             # Every term of a dot product is then rounded to the precision of the shift.
             factor = max(self.D / 2, 2) if is_shifted else 1
-            wider = {
+            expected = {
                 n: replace(e, tolerance=factor * e.tolerance) for n, e in case.expected.items()
             }
-            return replace(case, expected=wider)
+            return replace(case, expected=expected)
 
         is_short = self.Lq * self.Lk * (self.D + self.Dv) <= _MOST_COMBINED_PRODUCTS
         return {

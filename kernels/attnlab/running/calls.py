@@ -42,6 +42,7 @@ class Outcome:
     fault: Finding | None = None  # the finding that makes the outputs meaningless, if one does
     suspect: Finding | None = None  # something legal that may yet explain a wrong result
     threads: int = 1  # of the CPU, that shared the work
+    is_lopsided: bool = False  # one of them did nearly all of it, as it will with a work queue
     is_fault_injected: bool = False  # so the outputs are not expected to be right
 
     def finding(self, kind: str) -> Finding | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attnlab.backends.mutation.journal import is_unset, shown
+from attnlab.backends.mutation.journal import CONSTANT, is_unset, shown
 from attnlab.backends.mutation.mutants import Mutant
 from attnlab.backends.mutation.program import Event
 from attnlab.backends.mutation.sites import Site
@@ -142,6 +142,8 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
         case "update":
             cause = f"{quoted(other)} is not brought up to date."
             also = [first for first, _ in site.context.passes[-1][0].statements[:1]]
+            if (source := mutant.rules[0].right).kind > CONSTANT.kind:  # the value that it needs
+                also = [v.line for v in site.context.scope if v.number == source.site]
             reason = (
                 f"a statement is missing by the end of this: {quoted(other)} is still "
                 f"{before}{at}, where a passing run has {after}"

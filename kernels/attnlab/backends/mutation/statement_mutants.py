@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from attnlab.backends.mutation.journal import (
     CONSTANT,
@@ -126,6 +127,9 @@ class StatementMutator(ValueMutator):
                 yield Mutant(site, "repeated", 0.7, (rule,), start)
         if site.operator == "=" and all(read.text != site.text for read in right.within()):
             return
+        # With `=`, the right side is worked out first.
+        reads = (read for read in right.within() if read.text == site.text)
+        old_value = next(reads) if site.operator == "=" else target
         variable = target.variable
         is_alias = (
             not variable
@@ -144,7 +148,7 @@ class StatementMutator(ValueMutator):
         for depth, (start, _) in enumerate(site.context.passes, 1):
             if is_alias or variable in start.context.scope:
                 for first in STARTS[:3]:
-                    rule = set_to(target, first, start.number)
+                    rule = set_to(old_value, first, start.number)
                     weight = 0.5 if first == 0 else 0.2
                     yield Mutant(
                         target,
@@ -153,9 +157,11 @@ class StatementMutator(ValueMutator):
                         (rule,),
                         start,
                     )
+        own = self._by_function[site.context.function]
         for donor in self._donors(site, REALS) if self._kind(site) in REALS else ():
             rule = Rule(target.number, Op.MULTIPLY, SELF, operand_of(donor), scope=donor.number)
-            yield Mutant(target, "rescale", 0.06, (rule,), donor)
+            factors = (s.operands[-1].text for s in own if s.operator == "*=" and s.operands)
+            yield Mutant(target, "rescale", 0.5 if donor.text in factors else 0.06, (rule,), donor)
 
     def _updates(self, end: Site) -> Iterator[Mutant]:
         """Something that the block reads, and that lives on, takes a value that it worked out."""
@@ -176,6 +182,10 @@ class StatementMutator(ValueMutator):
             if site.variable not in own and site.text not in written
             if not (site.variable and "const" in site.variable.declaration)
         }
+        members = (v for v in end.context.scope if v.is_member and self._kind(v) in REALS)
+        for member, source in product(members, reals):  # whose sum may grow in another method
+            rule = Rule(end.number, Op.SCALE, live(member.number), operand_of(source))
+            yield Mutant(end, "update", 0.2, (rule,), member)
         for target in filter(None, read.values()):
             for source in reals:
                 rule = Rule(end.number, Op.STORE, live(target.number), operand_of(source))

@@ -112,7 +112,8 @@ class ValueMutator(Mutator):
             if is_whole or site.form in ("name", "element"):
                 for operation, weight in (_REAL_TERMS if is_real else _INTEGER_TERMS).items():
                     weight *= share * (1 if is_whole else 0.5) * (0.2 if is_literal else passed_on)
-                    weight *= 4 if (operation, donor.text) == (Op.MULTIPLY, "gridDim.x") else 1
+                    if (operation, donor.text) == (Op.MULTIPLY, "gridDim.x"):
+                        weight *= 0.2 if "Idx" in site.text else 6  # a stride, and not a start
                     yield weight, Rule(site.number, operation, SELF, operand_of(donor))
         if is_real:
             yield from ((0.7 if is_literal else 0.02, set_to(site, start)) for start in STARTS)
@@ -136,7 +137,7 @@ class ValueMutator(Mutator):
             is_bytes = site.role in ("size", "launch") or not parent
             is_of_memory = site.callee and "mem" in site.callee[0].lower()
             lacks_sizeof = is_of_memory and "sizeof" not in site.text
-            likely = 4 if lacks_sizeof else 1 if is_bytes else 0.1
+            likely = 10 if lacks_sizeof else 1 if is_bytes else 0.1
             yield weight * likely, applied(site, Op.MULTIPLY, factor)
             yield weight * (0.2 if is_bytes else 0.05), applied(site, Op.DIVIDE, factor)
 

@@ -14,6 +14,7 @@ LINE_BYTES = 64
 GRADING_CACHE_BYTES = 64 * 1024
 MAX_CACHE_BYTES = 2**28
 MAX_RECORDED = 1_000_000
+_WORK_FOR_TURNS = 5000
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Counts:
     def busiest_share(self) -> float:
         """1.0 for serial code; 0.25 for work spread evenly over four threads."""
         return self.longest_path / max(sum(self.work_by_thread), 1)
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Several threads had work enough to take turns at, and one did nearly all of it."""
+        work = self.work_by_thread
+        return len(work) > 1 and max(work) > max(0.9 * sum(work), _WORK_FOR_TURNS)
 
     def finding(self, kind: str) -> Finding | None:
         return next((finding for finding in self.findings if finding.kind == kind), None)

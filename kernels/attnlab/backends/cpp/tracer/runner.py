@@ -30,4 +30,5 @@ class TracedRunner(Runner):
         findings = tuple(self._explain(found, context) for found in raw["findings"])
         counts = Counts.from_reply(raw, list(context.shared.tensors), settings, findings)
         threads = len(counts.work_by_thread)
-        return replace(outcome, counters=counts, findings=findings, threads=threads)
+        outcome = replace(outcome, threads=threads, is_lopsided=counts.is_lopsided)
+        return replace(outcome, counters=counts, findings=findings)

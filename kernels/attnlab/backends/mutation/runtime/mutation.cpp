@@ -81,19 +81,21 @@ void note_event(int site, int64_t thread, const Value& value, const Value& chang
 }
 
 // Returns where the value now is, which for an object may be another object.
-void* apply(int number, void* address, int type, const Value& self, int64_t thread) {
+// `home` is where it was read from.
+void* apply(int number, void* address, void* home, int type, const Value& self, int64_t thread) {
   const Rule& rule = journal->rules[number];
   const int own = thread % kThreads;
   const bool wants_first = rule.until != kLaterVisits;
-  if (rule.scope >= 0 && is_first_touch(rule, address, own) != wants_first) return address;
+  if (rule.scope >= 0 && is_first_touch(rule, home, own) != wants_first) return address;
   const Value left = operand(rule.left, rule.left_site, rule, self, own);
   const Value right = operand(rule.right, rule.right_site, rule, self, own);
   Value before = self, after = combine(rule.operation, left, right);
   void* target = address;
-  if (rule.operation == kStore) {
+  if (rule.operation == kStore || rule.operation == kScale) {
     const Slot* slot = seen(rule.left_site, own);
     if (!slot) return address;
-    target = slot->address, type = slot->type, before = left, after = right;
+    target = slot->address, type = slot->type, before = left;
+    after = rule.operation == kStore ? right : combine(kMultiply, left, right);
   }
   alignas(32) char bytes[sizeof(Value)];
   if (rule.operation == kOverflows) {
@@ -151,7 +153,7 @@ EXPORT void* attnlab_mutation_visit(int number, void* address, int type, int64_t
   const bool is_passed_over = journal->is_sampled && site.visits > kSurveyedVisits &&
                               mix(mix(0, site.visits), 1) % site.visits >= kSurveyedVisits / 2;
   for (int n = 0; n < site.rule_count && !is_passed_over; ++n) {
-    result = apply(site.first_rule + n, address, type, value, thread);
+    result = apply(site.first_rule + n, address, home, type, value, thread);
     if (!journal->is_survey) value = read(result, type);
   }
   Slot& slot = slots[number * kThreads + thread % kThreads];
