@@ -141,9 +141,9 @@ def _check(
         trial.start_measuring()
     for family in others:
         trial.judge_family(family)
+    trial.start_variants()
     trial.judge_combined()
     if trial.passed_cases and not trial.has_stopped:
-        trial.start_variants()
         trial.start_other_machines()
     for budget in takewhile(lambda budget: not budget.timed, exercise.budgets):
         trial.judge_budget(budget)

@@ -20,7 +20,7 @@ Qkv = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MAX_RELATIVE_ERROR = 2e-3
 _SHIFTS, _WIDEST_SHIFTED = (120, -120, 0, -120, 120), 16
-_MOST_COMBINED_PRODUCTS, _MOST_COMBINED_HEADS = 80_000, 4
+_MOST_COMBINED_PRODUCTS, _MOST_COMBINED_HEADS, _MOST_PAIRS_FOR_HEADS = 80_000, 4, 500
 STRIDES = Cause(
     "strides",
     "This goes away when the tensors are stored as contiguous HND. Somewhere an offset is worked "
@@ -181,6 +181,7 @@ class Problem:
 
         def with_settings(heads: tuple[int, int, int], wider: int, **settings: Any) -> Case:
             settings["Dv"] = {-1: -(-self.D // 2), 0: self.D, 1: min(self.D + 3, 256)}[wider]
+            heads = heads if self.Lq * self.Lk <= _MOST_PAIRS_FOR_HEADS else (1, 1, 1)
             settings |= dict(zip(("B", "Hq", "Hkv"), heads, strict=True))
             is_shifted = self.can_shift and 1 < self.D <= _WIDEST_SHIFTED
             case = replace(self, is_shifted=is_shifted, **settings).case(seed)

@@ -35,8 +35,8 @@ _OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": 
 _IN_ANY_SETTING = "also with a mask, shared KV heads, batches and other sizes"
 
 _LENGTH, _HEAD = Sizes(600, 680), Sizes(30, 34)
-_QUERIES = Sizes(96, 128)
-_FEW_QUERIES: dict[str, Any] = {"Lq": Sizes(2, 3), "Lk": Sizes(2100, 2400), "D": Sizes(16, 24)}
+_QUERIES = Sizes(56, 64)
+_FEW_QUERIES: dict[str, Any] = {"Lq": 2, "Lk": Sizes(1100, 1200), "D": Sizes(20, 24)}
 _SHORT, _LONG, _SMALL_HEAD = Sizes(352, 416), Sizes(140_000, 160_000), Sizes(1, 3)
 
 
@@ -85,9 +85,12 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
         # No row of so many scores fits in the scratch that is allowed.
         return both(plain(probe, rng), _one_pass(probe, rng, Lq=1, Lk=_LONG, D=1))
 
+    # Just long enough to overflow the cache, which with a matrix of scores k must do without v.
+    triangle, keys = (520, Sizes(680, 720)) if has_probs else (360, Sizes(360, 400))
+    queries = Sizes(triangle - 20, triangle)
     variants: list[Measure] = [
-        at(Lq=Sizes(500, 520), Lk=520, D=48, Dv=Sizes(44, 48), causal="top_left"),
-        at(B=2, Hq=2, Lq=Sizes(24, 32), Lk=Sizes(800, 840), D=_HEAD, **_OTHERWISE),
+        at(Lq=queries, Lk=triangle, D=48, Dv=Sizes(44, 48), causal="top_left"),
+        at(B=2, Hq=2, Lq=Sizes(16, 20), Lk=keys, D=_HEAD, **_OTHERWISE),
     ]
     if not has_probs:
         variants.append(partial(_one_pass, **_FEW_QUERIES, **_OTHERWISE))
@@ -174,7 +177,7 @@ CONSTANT_MEMORY = Budget(
     "one tile of keys only, and for each query just its maximum and its sum.",
     BASICS,
     variants=[
-        partial(_growth_with_keys, longer=Sizes(2900, 3100), Hq=2, **_FEW_QUERIES, **_OTHERWISE)
+        partial(_growth_with_keys, longer=Sizes(1100, 1200), Lq=2, Lk=600, Hq=2, D=12, **_OTHERWISE)
     ],
 )
 

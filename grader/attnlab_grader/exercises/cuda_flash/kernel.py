@@ -176,7 +176,7 @@ def _profile(probe: CudaProbe, rng: Rng, **sizes: Any) -> Profile:
 
 
 _LENGTH, _CAUSAL_LENGTH, _QUERIES = Sizes(112, 144, 8), Sizes(232, 256, 8), Sizes(200, 256)
-_MEASURED: dict[str, Any] = {"Lq": Sizes(64, 80, 8), "Lk": _LENGTH, "D": 64}
+_MEASURED: dict[str, Any] = {"Lq": Sizes(48, 64, 8), "Lk": _LENGTH, "D": 64}
 _AT = f"at an Lq of {_MEASURED['Lq']}, an Lk of {_LENGTH}, D = Dv = 64"
 _WIDE_AND_MASKED: dict[str, Any] = {
     "Hq": 2,
@@ -228,21 +228,20 @@ def _conflicts(probe: CudaProbe, rng: Rng, **sizes: Any) -> Reading:
     return conflicts_of(_profile(probe, rng, **sizes), CONFLICTS_A_REQUEST)
 
 
-def _skipping(probe: CudaProbe, rng: Rng, form: str = "top_left", keys: int = 0) -> Reading:
-    length = _CAUSAL_LENGTH.draw(rng)
+def _skipping(probe: CudaProbe, rng: Rng, queries: Sizes, form: str, keys: int = 0) -> Reading:
+    length = queries.draw(rng)
 
-    def keys_and_values(causal: bool | str) -> int:
-        sizes = {"Lq": length, "Lk": keys or length, "D": 1 if keys else 8, "causal": causal}
-        moved = _profile(probe, rng, **sizes).moved_by_memory
-        return moved["k"] + moved["v"]
+    def moved_for_each_key(count: int, causal: bool | str) -> float:
+        moved = _profile(probe, rng, Lq=length, Lk=count, D=8, causal=causal).moved_by_memory
+        return (moved["k"] + moved["v"]) / count
 
-    full = keys_and_values(False)
-    share = keys_and_values(form) / full
+    # Without a mask that does not depend on the number of keys, so a shorter call will do.
+    share = moved_for_each_key(keys or length, form) / moved_for_each_key(keys or 128, False)
     return Reading(share <= CAUSAL_SHARE, f"{share:.0%}")
 
 
 def _fits(probe: CudaProbe, rng: Rng) -> Reading:
-    lengths = Sizes(40, 48).draw(rng), Sizes(180, 220).draw(rng)
+    lengths = Sizes(33, 40).draw(rng), Sizes(130, 150).draw(rng)
     short, long = (_profile(probe, rng, Lq=2, Lk=keys, D=256, Dv=256) for keys in lengths)
     text = f"{format_bytes(long.shared_bytes_per_block)} a block"
     if long.allocated_bytes:
@@ -302,11 +301,11 @@ _BUDGETS = [
         f"a causal call moves at most {CAUSAL_SHARE:.0%} of the K and V bytes of a full one, at "
         f"an Lq = Lk of {_CAUSAL_LENGTH}, D = Dv = 8; also bottom right, with fewer keys",
         2,
-        _skipping,
+        partial(_skipping, queries=_CAUSAL_LENGTH, form="top_left"),
         "Tiles that no query of the block can see are still loaded. End the loop over keys where "
         "the block's last query stops seeing them, which is the same for all its threads.",
         (*BASICS, "causal", "traffic"),
-        variants=[partial(_skipping, form="bottom_right", keys=96)],
+        variants=[partial(_skipping, queries=Sizes(160, 176, 8), form="bottom_right", keys=32)],
     ),
     Budget(
         "memory",

@@ -17,6 +17,7 @@ STORAGE = {
     "stored column by column": lambda shape: strides_for(shape, (1, 0)),
     "a slice of a larger matrix": lambda shape: strides_for(shape, (0, 1), 2),
     "rows 2^30 elements apart": lambda shape: (2**30, 1),
+    "rows 2^31 elements apart": lambda shape: (2**31, 1),
 }
 
 

@@ -145,7 +145,7 @@ EXERCISE = Exercise(
             "different states for every batch, head and query",
             1,
             "Each (b, h, i) has two shares of its own, which serve all Dv of its values.",
-            [Merge((1, 1, 2, 3)), Merge((2, 3, 4, 5)), Merge((3, 2, 1, 67))],
+            [Merge((1, 1, 2, 3)), Merge((2, 3, 4, 5)), Merge((2, 2, 4, 2)), Merge((3, 2, 1, 67))],
         ),
         family(
             "strides",
