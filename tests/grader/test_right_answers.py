@@ -22,6 +22,14 @@ def test_the_key_earns_full_marks_without_a_warning(name):
     assert verdict.score == EXERCISES[name].points - timed
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["flash_attention", "paged_attention", "block_sparse_attention"])
+def test_the_key_is_within_its_budgets_at_other_seeds_sizes(name):
+    for seed in (1, 2):
+        verdict = check_source(name, EXERCISES[name].solution, seed=seed)
+        assert verdict.status == "passed", text_report(verdict)
+
+
 @pytest.mark.parametrize("name", EXERCISES)
 def test_an_untouched_stub_earns_nothing(name):
     verdict = check_source(name, EXERCISES[name].stub)

@@ -87,7 +87,7 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
 
     # Just long enough to overflow the cache, which with a matrix of scores k must do without v.
     triangle, keys = (520, Sizes(680, 720)) if has_probs else (360, Sizes(360, 400))
-    queries = Sizes(triangle - 20, triangle)
+    queries = Sizes(triangle, triangle + 10)  # no fewer, so that every key is needed
     variants: list[Measure] = [
         at(Lq=queries, Lk=triangle, D=48, Dv=Sizes(44, 48), causal="top_left"),
         at(B=2, Hq=2, Lq=Sizes(16, 20), Lk=keys, D=_HEAD, **_OTHERWISE),

@@ -181,8 +181,8 @@ _AT = f"at an Lq of {_MEASURED['Lq']}, an Lk of {_LENGTH}, D = Dv = 64"
 _WIDE_AND_MASKED: dict[str, Any] = {
     "Hq": 2,
     "Lq": 16,
-    "Lk": Sizes(64, 72, 8),
-    "D": Sizes(96, 160, 32),
+    "Lk": Sizes(56, 64, 8),
+    "D": Sizes(160, 192, 32),
     "causal": "bottom_right",
     "layout": NHD,
 }
