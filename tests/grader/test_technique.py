@@ -10,6 +10,7 @@ from attnlab.building.toolchain import find_toolchain
 from attnlab.errors import KernelError, RefusedError
 from attnlab.running.calls import Call
 from attnlab_grader import check_source
+from attnlab_grader.classroom.jobs.judge_main import _with_dropped
 from attnlab_grader.exercises import EXERCISES
 from attnlab_grader.exercises.builders import Sizes
 from attnlab_grader.reports import text_report
@@ -52,6 +53,13 @@ def test_an_answer_that_skips_the_technique_loses_its_marks(name, lost):
 def test_a_missing_feature_costs_no_budget_whose_variants_need_it():
     verdict = check_source("flash_attention", edited("flash_attention", ("i + Lk - Lq", "i")))
     assert (failed(verdict), verdict.score) == (["bottom_right"], 37)
+
+
+@slow
+def test_a_dropped_family_is_not_needed_by_a_variant():
+    exercise = _with_dropped(EXERCISES["flash_attention"], ["bottom_right"])
+    verdict = check_source(exercise, edited("flash_attention", ("i + Lk - Lq", "i")))
+    assert verdict.score == 40, text_report(verdict)
 
 
 @slow

@@ -24,5 +24,5 @@ def combined(cases: Mapping[str, Sequence[Case]]) -> Iterator[tuple[list[str], C
             others = [value for value in known if value != case.settings[name]] or list(known)
             settings[name] = others[turn % len(others)]
             families.add(known[settings[name]])
-        assert case.with_settings
-        yield [name for name in cases if name in families], case.with_settings(**settings)
+        if case.with_settings and (other := case.with_settings(**settings)):
+            yield [name for name in cases if name in families], other

@@ -56,7 +56,7 @@ class Case:
     needed: Mapping[str, int] = field(default_factory=dict)
     # What may be changed without the rest, such as the scale, and this case with other values.
     settings: Mapping[str, Any] = field(default_factory=dict)
-    with_settings: Callable[..., "Case"] | None = None
+    with_settings: Callable[..., "Case | None"] | None = None
     lengths: tuple[int, ...] = ()  # of the cases with these, only the first is given other settings
 
 

@@ -87,8 +87,13 @@ def _case(reference: Reference, case: Case) -> Case | None:
     def easier() -> Iterator[tuple[Cause, Case]]:
         return ((why, own) for why, each in case.without() if (own := _case(reference, each)))
 
+    def with_settings(**settings: Any) -> Case | None:
+        other = case.with_settings(**settings) if case.with_settings else None
+        return _case(reference, other) if other else None
+
     return replace(
         case,
+        with_settings=with_settings if case.with_settings else None,
         expected=expected,
         smaller=lambda: filter(None, (_case(reference, each) for each in case.smaller())),
         without=easier,
