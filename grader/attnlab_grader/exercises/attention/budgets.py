@@ -85,8 +85,9 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
         # No row of so many scores fits in the scratch that is allowed.
         return both(plain(probe, rng), _one_pass(probe, rng, Lq=1, Lk=_LONG, D=1))
 
-    # Just long enough to overflow the cache, which with a matrix of scores k must do without v.
-    triangle, keys = (520, Sizes(680, 720)) if has_probs else (360, Sizes(360, 400))
+    # With a matrix of scores, k must overflow the cache without v, and by so much that walking it
+    # back and forth saves little.
+    triangle, keys = (520, Sizes(1400, 1500)) if has_probs else (360, Sizes(360, 400))
     queries = Sizes(triangle, triangle + 10)  # no fewer, so that every key is needed
     variants: list[Measure] = [
         at(Lq=queries, Lk=triangle, D=48, Dv=Sizes(44, 48), causal="top_left"),
