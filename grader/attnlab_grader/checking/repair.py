@@ -83,7 +83,7 @@ class Search:
         for number, mutant in enumerate(bed.mutants):
             self._unboosted[mutant.site.cell, mutant.site.line].append(number)
         sites, finding = bed.mutable.sites, target[0].finding
-        slicer = Slicer(sites)
+        self._slicer = slicer = Slicer(sites)
         self._of_launches = slicer.distances(s for s in sites if s.role == "launch")
         steps = (s for s in sites if s.role == "step" and s.form == "name")
         self._of_steps = slicer.distances(s for s in steps if not s.context.is_device)
@@ -162,7 +162,7 @@ class Search:
                     seconds = _SECONDS_FOR_RIVALS * (1 if is_likely else 3)
                     deadline = min(deadline, time.monotonic() + seconds)
                     # It may only make up for a value that was already wrong.
-                    for source, distance in Slicer(bed.mutable.sites).distances([site]).items():
+                    for source, distance in self._slicer.distances([site]).items():
                         if 0 < distance <= 2:
                             self._boost((source.cell, source.line))
         useful = (repair for repair in found if repair.fixed)

@@ -72,11 +72,11 @@ class _Investigation:
         anomalies = Anomalies(self._bed.mutable, run, passing[:_MOST_COMPARED]) if run else None
         is_garbage = finding and finding.kind in _LEAVE_GARBAGE
         sure = list(anomalies.sure()) if anomalies and not is_garbage else []
-        traced = Origins(self._source, self._bed.mutable.sites, finding) if finding else None
+        traced = self._origins(finding)
         if traced and (shared := next(traced.shared_scalars(), None)):
             yield from (shared, *traced.lines())  # a repair would only keep threads idle
             return
-        repairs = self._repairs(failing, finding, anomalies.before_nan if anomalies else {})
+        repairs = self._repairs(failing, traced, anomalies.before_nan if anomalies else {})
         proven = list(islice(self._proven(repairs, names, failure), MOST_SUSPECTS))
         if sure and sure[0].cause:
             names = [*names, *self._explained]
@@ -84,7 +84,7 @@ class _Investigation:
         yield from (*sure[:1], *proven[:1], *sure[1:2])
         for names, other in later if proven else ():
             if names[0] not in self._explained and (tests := self._failing(names[0])):
-                more = self._repairs(tests, other.finding, {})
+                more = self._repairs(tests, self._origins(other.finding), {})
                 yield from islice(self._proven(more, names, other), 1)
         nans = anomalies.first_nan() if anomalies else iter(())
         origins = traced.lines() if traced else iter(())
@@ -106,6 +106,9 @@ class _Investigation:
                 yield origin
             yield from self._unproven(failure, nans, repairs)
             yield from origins
+
+    def _origins(self, finding: Finding | None) -> Origins | None:
+        return Origins(self._source, self._bed.mutable.sites, finding) if finding else None
 
     def _failing(self, name: str) -> list[Test]:
         return [test for test in self._bed.tests if test.item == name and not test.passed]
@@ -139,11 +142,11 @@ class _Investigation:
             yield from writers(self._bed.mutable.sites, failure.mismatch.output)
 
     def _repairs(
-        self, failing: list[Test], finding: Finding | None, near: dict[Site, int]
+        self, failing: list[Test], origins: Origins | None, near: dict[Site, int]
     ) -> list[Repair]:
+        finding = origins.finding if origins else None
         if not failing or (finding and finding.kind in _NOT_OF_VALUES):
             return []
-        origins = Origins(self._source, self._bed.mutable.sites, finding) if finding else None
         near, hiding = (origins.distances, origins.hiding) if origins else (near, set())
         if wrong := [mismatch.output for mismatch in failing[0].attempt.mismatches]:
             right = [name for name in failing[0].case.expected if name not in wrong]

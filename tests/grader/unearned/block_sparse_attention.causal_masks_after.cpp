@@ -23,13 +23,6 @@ struct Online {
     float* a = acc.data();
     for (int64_t d = 0; d < n; ++d) a[d] += p * float(value(d));
   }
-  void join(const Online& o) {
-    if (o.mass == 0) return;
-    const float m = std::max(top, o.top), a = std::exp(top - m), b = std::exp(o.top - m);
-    for (size_t d = 0; d < acc.size(); ++d) acc[d] = a * acc[d] + b * o.acc[d];
-    mass = a * mass + b * o.mass;
-    top = m;
-  }
   void write(View1<float> o) const {
     for (size_t d = 0; d < acc.size(); ++d) o(d) = mass > 0 ? acc[d] / mass : 0.0f;
   }

@@ -38,14 +38,12 @@ def _with_dropped(exercise: Exercise, dropped: Sequence[str]) -> Exercise:
     # A variant may need the very feature that was dropped.
     keeps_variants = not any(family.name in dropped for family in exercise.families)
     budgets = [
-        replace(budget, summary=_DROPPED, measure=lambda *_: Reading(True, ""), requires=())
+        replace(
+            budget, summary=_DROPPED, measure=lambda *_: Reading(True, ""), requires=(), variants=()
+        )
         if budget.name in dropped
-        else budget
+        else replace(budget, variants=budget.variants if keeps_variants else ())
         for budget in exercise.budgets
-    ]
-    budgets = [
-        budget if keeps_variants and budget.name not in dropped else replace(budget, variants=())
-        for budget in budgets
     ]
     # A name that no budget has, so that a race costs nothing.
     race_budget = _DROPPED if exercise.race_budget in dropped else exercise.race_budget

@@ -30,7 +30,7 @@ def _place(site: Site, reason: str) -> Evidence:
 
 class Origins:
     def __init__(self, source: Source, sites: Sequence[Site], finding: Finding) -> None:
-        self._source, self._sites, self._finding = source, sites, finding
+        self._source, self._sites, self.finding = source, sites, finding
         places = [place for own in finding.locations for place in (own, *own.callers)]
         self._seen = self._on(finding.locations)
         seeds = self._on([*places, *filter(None, [finding.origin])])
@@ -58,7 +58,7 @@ class Origins:
 
     def lines(self) -> Iterator[Evidence]:
         """Likeliest first. Each says what was seen, and none says that it is the bug."""
-        finding = self._finding
+        finding = self.finding
         here = _HERE.get(finding.kind, "this is where it was found")
         seen = [Evidence(place.cell, place.line, here) for place in reversed(finding.locations)]
         if finding.kind == "race":
@@ -102,20 +102,20 @@ class Origins:
 
     def _fills(self) -> Iterator[Evidence]:
         """Of the buffer in question, where its allocation gives it a name."""
-        origin = self._finding.origin
+        origin = self.finding.origin
         named = re.search(r"Malloc\w*\([^,]*&\s*(\w+)", origin.text) if origin else None
         pattern = _FILLS + (rf"\w*\(\s*{named[1]}\b" if named else "")
         fills = list(self._matching(pattern, "this fills device memory, and some is left unset"))
         yield from fills or self._matching("<<<", "nothing has filled the memory before this")
 
     def _early_exits(self) -> Iterator[Evidence]:
-        reached = max((place.line for place in self._finding.locations), default=0)
+        reached = max((place.line for place in self.finding.locations), default=0)
         exits = self._matching(r"\b(return|continue|break)\s*;", "a thread can leave here first")
         return reversed([line for line in exits if line.line < reached])
 
     def shared_scalars(self) -> Iterator[Evidence]:
         """No other edit can make it right that every thread writes one of these."""
-        targets = (s for s in self._seen if s.form == "target" and self._finding.kind == "race")
+        targets = (s for s in self._seen if s.form == "target" and self.finding.kind == "race")
         scalars = {s.variable.line for s in targets if s.variable and s.text == s.variable.text}
         return (line for line in self._shared_variables() if line.line in scalars)
 
@@ -133,7 +133,7 @@ class Origins:
         """The array's own size, and then what each index is made of."""
         arrays = (site.variable for site in self._seen if site.form in ("element", "target"))
         for array in (array for array in arrays if array and "[" in array.declaration):
-            if self._finding.fields.get("memory", array.text) == array.text:
+            if self.finding.fields.get("memory", array.text) == array.text:
                 yield _place(array, f"this gives {quoted(array)} its size")
         pointers = (part for site in self._seen if site.text[:1] == "*" for part in site.operands)
         indices = [site for site in self._seen if site.role == "index"]

@@ -158,9 +158,9 @@ class StatementMutator(ValueMutator):
                         start,
                     )
         own = self._by_function[site.context.function]
+        factors = {s.operands[-1].text for s in own if s.operator == "*=" and s.operands}
         for donor in self._donors(site, REALS) if self._kind(site) in REALS else ():
             rule = Rule(target.number, Op.MULTIPLY, SELF, operand_of(donor), scope=donor.number)
-            factors = (s.operands[-1].text for s in own if s.operator == "*=" and s.operands)
             yield Mutant(target, "rescale", 0.5 if donor.text in factors else 0.06, (rule,), donor)
 
     def _updates(self, end: Site) -> Iterator[Mutant]:
