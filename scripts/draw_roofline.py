@@ -7,7 +7,7 @@ import torch
 
 import attnlab
 from attnlab.host import cpu_description
-from attnlab.library.api import IMPLEMENTATIONS
+from attnlab.library.forward import IMPLEMENTATIONS
 from attnlab.library.native import native_source
 
 LENGTH, HEAD_SIZE = 1024, 64

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from attnlab.library.decoding import paged_attention as paged_attention
     from attnlab.library.sparq import sparq as sparq
     from attnlab.magic import load_ipython_extension as load_ipython_extension
-    from attnlab.oracles.attention import attention_oracle as attention_oracle
+    from attnlab.oracles.autograd import attention_oracle as attention_oracle
     from attnlab.oracles.sparq import sparq_oracle as sparq_oracle
     from attnlab.recordings import recorded_heads as recorded_heads
     from attnlab.running.clock import time_call as time_call
@@ -51,7 +51,7 @@ _HOMES = {
     "WithheldError": "errors",
     "attention": "library.api",
     "attention_flops": "timing.points",
-    "attention_oracle": "oracles.attention",
+    "attention_oracle": "oracles.autograd",
     "block_sparse_attention": "library.block_sparse",
     "find_gpu": "backends.cuda.driver",
     "load_ipython_extension": "magic",

@@ -195,11 +195,13 @@ def test_a_remembered_call_serves_only_its_own_kind(lq):
         attnlab.attention(q, k, v, causal=1)
     with torch.no_grad():
         attnlab.attention(q.requires_grad_(), k, v)
-    with pytest.raises(ValueError, match="needs a gradient"):
-        attnlab.attention(q, k, v)
+        attnlab.attention(q.detach(), k.requires_grad_(), v)
+    assert attnlab.attention(q, k, v).requires_grad
+    assert attnlab.attention(q.detach(), k, v).requires_grad
 
 
 X = torch.zeros(1, 2, 3, 4)
+LEAF = X.clone().requires_grad_()
 
 
 @pytest.mark.parametrize(
@@ -214,7 +216,11 @@ X = torch.zeros(1, 2, 3, 4)
         ({"q": torch.zeros(1, 3, 3, 4)}, ValueError, "must divide the 3 heads of q"),
         ({"q": X.to("meta")}, ValueError, "q is on meta"),
         ({"q": X.to_sparse()}, TypeError, "q must be a dense tensor"),
-        ({"v": X.clone().requires_grad_()}, ValueError, "v needs a gradient"),
+        ({"v": LEAF, "impl": "flash"}, ValueError, "v needs a gradient, but impl='flash' has no"),
+        ({"q": LEAF, "impl": "cuda"}, ValueError, "q needs a gradient, but impl='cuda' has no"),
+        ({"mask": LEAF[..., :3]}, ValueError, "mask needs a gradient"),
+        ({"q": LEAF, "k": X[0]}, ValueError, "k must have 4 axes"),
+        ({"q": None, "k": LEAF}, TypeError, "q must be a torch.Tensor"),
         ({"causal": "yes"}, ValueError, "causal must be"),
         ({"scale": math.nan}, ValueError, "scale must be finite"),
         ({"scale": "1"}, TypeError, "scale must be a number"),
@@ -236,7 +242,7 @@ def test_bad_arguments_are_refused_by_name(change, error, words):
 
 def test_a_tensor_that_needs_a_gradient_is_fine_with_autograd_off():
     with torch.no_grad():
-        assert torch.equal(attnlab.attention(X.clone().requires_grad_(), X, X + 1), X + 1)
+        assert torch.equal(attnlab.attention(LEAF, X, X + 1, impl="flash"), X + 1)
 
 
 def test_the_library_needs_neither_jupyter_nor_the_grader():

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from attnlab.benchmarks import decode, picture, prefill, sizes, sparse, suite, tables
+from attnlab.benchmarks import backward, decode, picture, prefill, sizes, sparse, suite, tables
 from attnlab.benchmarks.peers import onnx_version
 from attnlab.errors import AttnlabError
 from attnlab.timing import harness
@@ -20,6 +20,7 @@ def toy_sizes(monkeypatch):
         prefill: {"SHAPES": [shape], "ODD_SHAPES": [shape._replace(L=37)]},
         decode: {"SHAPES": [cache], "ODD_SHAPES": [cache], "ONE_KV_HEAD": cache, "_MOST_BYTES": 1},
         sparse: {"SPARQ_SHAPE": cache._replace(Hq=4), "BLOCK_SHAPE": shape._replace(L=512)},
+        backward: {"MODELS": [(1, {"context": 8})]},
         sizes: {"LENGTHS": (200,)},
         suite: {"measure_roofs": lambda **_: Roofs(2, 1e11, {"memory": 1e10})},
     }.items():
@@ -40,6 +41,11 @@ def test_every_part_gives_json_a_table_and_a_picture(toy_sizes, tmp_path):
     text = "\n".join(tables.sections(results))
     for words in ("[2, 4, 128, 16] on 2", "in bfloat16", "odd sizes", "SparQ", "tiny", "Scratch"):
         assert words in text
+    assert [row["flops"] for row in results["backward"]] == [
+        2.5 * dense["flops"],
+        2.5 * causal["flops"],
+    ]
+    assert "The backward pass at odd sizes" in text and "batch 1, context 8" in text
     picture.save(results, tmp_path / "roofline.svg")
     assert "<svg" in (tmp_path / "roofline.svg").read_text()
 
@@ -52,6 +58,18 @@ def test_a_wrong_result_is_not_timed(toy_sizes, monkeypatch, spoil):
     monkeypatch.setattr(harness, "time_calls", pytest.fail)
     with pytest.raises(AttnlabError, match=r"attnlab .* is wrong"):
         prefill.compare(prefill.SHAPES[0], True, torch.float32)
+
+
+def test_a_wrong_gradient_is_not_timed(toy_sizes, monkeypatch):
+    right = backward.attention
+
+    def wrong(q, k, v, **options):
+        return right(q, 1.001 * k - 0.001 * k.detach(), v, **options)
+
+    monkeypatch.setattr(backward, "attention", wrong)
+    monkeypatch.setattr(harness, "time_calls", pytest.fail)
+    with pytest.raises(AttnlabError, match=r"dk of attnlab .* is wrong"):
+        backward.compare(prefill.SHAPES[0], True)
 
 
 def test_each_contestant_rotates_through_its_own_caches():

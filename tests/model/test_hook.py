@@ -41,6 +41,28 @@ def test_with_the_static_cache(tiny, hf, mask):
         assert_same(decoded(model, name, mask, **options), decoded(model, "sdpa", mask))
 
 
+def test_fifty_steps_of_training_give_torchs_losses(tiny):
+    """With GQA, and in turn without padding, with it on the left and with it on the right."""
+
+    def losses(name):
+        model = tiny().train()
+        model.set_attn_implementation(name)
+        optimiser = torch.optim.AdamW(model.parameters(), 1e-3)
+        for step in range(50):
+            mask = [torch.ones_like(TOKENS), LEFT_PADDED, LEFT_PADDED.flip(1)][step % 3]
+            labels = TOKENS.masked_fill(mask * mask.roll(1, 1) == 0, -100)
+            with torch.enable_grad():
+                loss = model(TOKENS, attention_mask=mask, labels=labels).loss
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            yield loss.item()
+
+    ours = list(losses("attnlab"))
+    assert ours == pytest.approx(list(losses("sdpa")), abs=1e-4)
+    assert ours[-1] < ours[0] - 2
+
+
 def test_an_encoder_is_not_made_causal(tiny, hf):
     from transformers import BertConfig, BertModel
 
@@ -147,11 +169,16 @@ def test_what_we_lack_is_refused_by_name(tiny, kind, settings, call, words):
 
 
 def test_dropout_gradients_and_other_masks_are_refused(tiny, hf):
-    with pytest.raises(attnlab.ModelError, match=r"dropout \(0.1\)"):
+    with pytest.raises(attnlab.ModelError, match=r"dropout \(0.1\).*set it to 0"):
         tiny(attention_dropout=0.1).train()(TOKENS)
     model = tiny()
-    with torch.enable_grad(), pytest.raises(ValueError, match="no backward pass"):
-        model(TOKENS)
+    for method, words in [
+        (hf.Sparq(1, 1), "sparq has no backward pass"),
+        (answer("flash_attention"), "autograd cannot see into a kernel"),
+    ]:
+        model.set_attn_implementation(hf.register("own", method))
+        with torch.enable_grad(), pytest.raises(ValueError, match=words):
+            model(TOKENS)
     model.set_attn_implementation(hf.register("own", attnlab.attention_oracle, ignore=["note"]))
     assert_same(model(TOKENS, note=1).logits, tiny()(TOKENS).logits)
     with pytest.raises(attnlab.ModelError, match="padding_side = 'left'"):

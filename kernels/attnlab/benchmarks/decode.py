@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from attnlab.benchmarks import pacers
 from attnlab.library.api import attention
 from attnlab.library.decoding import paged_attention
-from attnlab.oracles.attention import attention_oracle
+from attnlab.oracles.autograd import attention_oracle
 from attnlab.timing import harness
 from attnlab.timing.caches import cache_sizes
 from attnlab.timing.harness import Call, Row

@@ -30,6 +30,21 @@ def torch_ways(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) 
     return ways
 
 
+def torch_backward_ways(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, d_out: torch.Tensor, causal: bool
+) -> dict[str, Call]:
+    """With KV heads repeated, autograd adds up each group's gradients, and that is timed."""
+    ways: dict[str, Call] = {}
+    for way, forward in torch_ways(q, k, v, causal).items():
+        assert isinstance(forward, partial)
+        # Stopping at the copies spares torch the way back from their layout.
+        leaves = (q, k, v) if way == "KV heads repeated" else forward.args
+        out = forward()
+        gradient = torch.empty_like(out).copy_(d_out)
+        ways[way] = partial(torch.autograd.grad, out, leaves, gradient, retain_graph=True)
+    return ways
+
+
 def _nhd(x: torch.Tensor) -> torch.Tensor:
     return x.transpose(1, 2).contiguous()
 

@@ -9,7 +9,7 @@ import torch
 from attnlab.benchmarks import pacers
 from attnlab.benchmarks.peers import onnx_ways, torch_ways
 from attnlab.library.api import attention
-from attnlab.oracles.attention import attention_oracle
+from attnlab.oracles.autograd import attention_oracle
 from attnlab.timing import harness
 from attnlab.timing.harness import Call, Row
 from attnlab.timing.points import attention_flops

@@ -8,7 +8,7 @@ from attnlab.benchmarks import decode, prefill
 from attnlab.library.api import attention
 from attnlab.library.block_sparse import block_sparse_attention
 from attnlab.library.sparq import sparq
-from attnlab.oracles.attention import attention_oracle
+from attnlab.oracles.autograd import attention_oracle
 from attnlab.oracles.sparq import sparq_oracle
 from attnlab.timing import harness
 from attnlab.timing.harness import Call, Row

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from attnlab.benchmarks import decode, prefill, sizes, sparse
+from attnlab.benchmarks import backward, decode, prefill, sizes, sparse
 from attnlab.benchmarks.peers import onnx_version
 from attnlab.building.toolchain import find_toolchain
 from attnlab.host import cpu_description
@@ -56,6 +56,16 @@ def _prefill(say: Progress) -> Row:
     return {"prefill": rows, "geometric_mean": mean}
 
 
+def _backward(say: Progress) -> Row:
+    results: Row = {"backward": [], "odd_backward": []}
+    for name, shapes in (("backward", prefill.SHAPES), ("odd_backward", prefill.ODD_SHAPES)):
+        for shape in shapes:
+            say(f"timing the backward pass at {shape}")
+            results[name] += [backward.compare(shape, causal) for causal in (False, True)]
+    say("timing a training step")
+    return results | {"training": [backward.compare_step(*model) for model in backward.MODELS]}
+
+
 def _narrow(say: Progress) -> Row:
     return {"narrow": [row for t in _NARROW for row in _prefill_rows(prefill.SHAPES, t, say)]}
 
@@ -80,10 +90,14 @@ def _sparse(say: Progress) -> Row:
 
 def _sizes(say: Progress) -> Row:
     say("timing a tiny call and a long one")
-    return {"tiny": sizes.compare_tiny(), "lengths": sizes.compare_lengths()}
+    tiny = {"tiny": sizes.compare_tiny(), "tiny_backward": sizes.compare_tiny(with_backward=True)}
+    return tiny | {"lengths": sizes.compare_lengths()}
 
 
-PARTS = {part.__name__[1:]: part for part in (_prefill, _narrow, _decode, _odd, _sparse, _sizes)}
+PARTS = {
+    part.__name__[1:]: part
+    for part in (_prefill, _backward, _narrow, _decode, _odd, _sparse, _sizes)
+}
 
 
 def run(parts: Collection[str], say: Progress) -> Row:

@@ -22,7 +22,8 @@ def _spread(quartiles: Sequence[float]) -> str:
 
 
 def _prefill(title: str, rows: list[Row], roofs: Roofs) -> str:
-    heads = ["[B, H, L, D]", "Causal", "Ours", "Of peak", "torch", "ONNX Runtime"]
+    heads = ["[B, H, L, D]", "Causal", "Ours", "Of peak", "torch"]
+    has_onnx = any(row.get("onnxruntime_gflops") for row in rows)
     cells = [
         [
             f"{row['shape']}" + f" on {row['kv_heads']}" * (row["kv_heads"] != row["shape"][1]),
@@ -30,14 +31,15 @@ def _prefill(title: str, rows: list[Row], roofs: Roofs) -> str:
             f"{row['gflops']:.0f}",
             f"{row['of_peak'][1]:.0%} ({row['gflops'] * 1e9 / roofs.peak_flops:.0%})",
             f"{row['torch_gflops']:.0f}",
-            f"{row['onnxruntime_gflops']:.0f}" if row["onnxruntime_gflops"] else "",
+            *[f"{onnx:.0f}" if (onnx := row.get("onnxruntime_gflops")) else ""] * has_onnx,
             _spread(row["over_faster_peer"]),
         ]
         for row in rows
     ]
     ratios = [row["over_faster_peer"][1] for row in rows]
     summary = f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-    table = _table(f"{title}, in GFLOP/s", [*heads, "Over the faster peer"], cells)
+    heads += ["ONNX Runtime", "Over the faster peer"] if has_onnx else ["Over torch"]
+    table = _table(f"{title}, in GFLOP/s", heads, cells)
     return f"{table}\n\n{summary}"
 
 
@@ -79,13 +81,36 @@ def _lengths(rows: list[Row]) -> str:
     cells = [
         [
             f"{row['shape']}",
-            "not measured" if row["scratch_bytes"] is None else format_bytes(row["scratch_bytes"]),
+            *(
+                "not measured" if row[key] is None else format_bytes(row[key])
+                for key in ("scratch_bytes", "backward_scratch_bytes")
+            ),
             format_seconds(row["seconds"][1]),
             f"{row['flops'] / row['seconds'][1] / 1e9:.0f}",
         ]
         for row in rows
     ]
-    return _table("Long inputs", ["[B, H, L, D]", "Scratch", "Time", "GFLOP/s"], cells)
+    return _table(
+        "Long inputs", ["[B, H, L, D]", "Scratch", "Backward scratch", "Time", "GFLOP/s"], cells
+    )
+
+
+def _training(rows: list[Row]) -> str:
+    cells = [
+        [
+            ", ".join(f"{name} {size}" for name, size in row["model"].items()),
+            *(format_seconds(row["seconds"][name][1]) for name in ("attnlab", "torch")),
+            _spread(row["over_torch"]),
+        ]
+        for row in rows
+    ]
+    return _table("A training step", ["Two layers", "Ours", "torch", "Over torch"], cells)
+
+
+def _tiny(title: str, row: Row) -> str:
+    ours, theirs = (format_seconds(row["seconds"][name][1]) for name in ("attnlab", "torch"))
+    ratio = _spread(row["of_torchs_time"])
+    return f"{title}, {row['shape']}: {ours} beside torch's {theirs}, {ratio} times its time"
 
 
 def sections(results: Row) -> Iterator[str]:
@@ -101,6 +126,10 @@ def sections(results: Row) -> Iterator[str]:
     )
     if "prefill" in results:
         yield _prefill("Prefill in float32", results["prefill"], roofs)
+    if "backward" in results:
+        yield _prefill("The backward pass in float32", results["backward"], roofs)
+        yield _prefill("The backward pass at odd sizes", results["odd_backward"], roofs)
+        yield _training(results["training"])
     for dtype in dict.fromkeys(row["dtype"] for row in results.get("narrow", [])):
         rows = [row for row in results["narrow"] if row["dtype"] == dtype]
         yield _prefill(f"Prefill in {dtype}", rows, roofs)
@@ -117,10 +146,6 @@ def sections(results: Row) -> Iterator[str]:
     if "sparse" in results:
         yield _sparse(results["sparse"])
     if "tiny" in results:
-        tiny = results["tiny"]
-        ours, theirs = (format_seconds(tiny["seconds"][name][1]) for name in ("attnlab", "torch"))
-        yield (
-            f"A tiny call, {tiny['shape']}: {ours} beside torch's {theirs}, "
-            f"{_spread(tiny['of_torchs_time'])} times its time"
-        )
+        yield _tiny("A tiny call", results["tiny"])
+        yield _tiny("A tiny call and its backward pass", results["tiny_backward"])
         yield _lengths(results["lengths"])

@@ -8,7 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from attnlab.library.api import attention
 from attnlab.library.cuda import Reference
-from attnlab.oracles.attention import attention_oracle
+from attnlab.oracles.autograd import attention_oracle
 from attnlab.running.arguments import Options
 from attnlab.timing import harness
 from attnlab.timing.points import attention_flops

@@ -68,8 +68,9 @@ class Hook:
     ) -> tuple[torch.Tensor, None]:
         if dropout:
             raise ModelError(
-                f"The model asks for dropout ({dropout}), which {self.name} lacks, as it does a "
-                "backward pass. Call model.eval()."
+                f"The model asks for attention dropout ({dropout}), which {self.name} lacks. Call "
+                "model.eval(), or, to train, set it to 0 in the model's config, where it is "
+                "usually attention_dropout or attn_pdrop."
             )
         _refuse_what_we_lack(self.name, asked, self.ignored)
         for name, tensor in (("q", query), ("k", key), ("v", value)):

@@ -4,52 +4,26 @@ from typing import Any
 
 import torch
 
-from attnlab.library.cuda import flash_attention, mma_attention, mma_refusal
-from attnlab.library.native import float32, new_floats, run_native
-from attnlab.library.plans import recall, remember
-from attnlab.library.simd import PREFILL, SimdPlan, additive
-from attnlab.oracles.validation import as_hnd, check_mask
-from attnlab.running.arguments import Options
-from attnlab.running.in_process import words_of
-
-# Each implementation, and the assignment in which a student writes it.
-IMPLEMENTATIONS = {
-    "naive": "02_naive",
-    "blocked": "04_blocked",
-    "fused": "05_fused",
-    "flash": "06_flash",
-    "simd": PREFILL,
-    "cuda": "09_cuda_flash",
-    "cuda_mma": "10_tensor_cores",
-}
-_ON_CUDA = {"cuda": flash_attention, "cuda_mma": mma_attention}
-_TILED = ("blocked", "flash")
-_KEEPS_PROBABILITIES = ("naive", "blocked")
+from attnlab.library.forward import FLOAT32_ONLY, Settings, checked, forward, is_vectorised
+from attnlab.library.operators import (
+    UntracedAttention,
+    are_plain,
+    attention_operator,
+    is_traced,
+    refuse_tangents,
+    refuse_what_has_no_gradient,
+)
+from attnlab.library.plans import recall
+from attnlab.oracles.validation import DTYPES
+from attnlab.running.arguments import causal_form
 
 
-def _refuse_extras(impl: str, dtype: torch.dtype, has_mask: bool, return_lse: bool) -> None:
-    if dtype != torch.float32:
-        raise TypeError(f"impl={impl!r} takes float32 only, and q is {dtype}. Use impl='auto'")
-    _refuse_mask_and_lse(impl, has_mask, return_lse)
-
-
-def _refuse_mask_and_lse(impl: str, has_mask: bool, return_lse: bool) -> None:
-    if has_mask or return_lse:
-        extra = "mask" if has_mask else "return_lse"
-        raise ValueError(f"impl={impl!r} does not take {extra}. Use impl='auto' on the CPU")
-
-
-def _scalar(
-    impl: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, options: Options, layout: str
-) -> torch.Tensor:
-    (b, hq, lq, d), (_, _, lk, dv) = q.shape, v.shape
-    result = new_floats(b, hq, lq, dv) if layout == "HND" else new_floats(b, lq, hq, dv)
-    tensors = [float32(q), float32(k), float32(v)]  # kept alive until the call returns
-    if impl in _KEEPS_PROBABILITIES:
-        tensors.append(new_floats(b, hq, lq, lk))
-    words = words_of([*tensors, result if layout == "HND" else result.transpose(1, 2)])
-    run_native(f"{impl}_attention", IMPLEMENTATIONS[impl], [*words, *options.words(d)])
-    return result
+def _autocast(x: Any, impl: str) -> Any:
+    """To the type in which torch's own attention would run, or float32 if `impl` has no other."""
+    is_float = isinstance(x, torch.Tensor) and x.dtype in DTYPES and (x.is_cpu or x.is_cuda)
+    if not (is_float and torch.is_autocast_enabled(x.device.type)):
+        return x
+    return x.to(torch.float32 if impl in FLOAT32_ONLY else torch.get_autocast_dtype(x.device.type))
 
 
 def attention(
@@ -72,37 +46,32 @@ def attention(
     result is [B, Hq, Lq, Dv]; "NHD" swaps the two middle axes of all four. `causal` is False,
     "top_left" (or True) or "bottom_right". A query that sees no key gives zeros. `tile_q` and
     `tile_k` apply to impl="blocked" and "flash". impl="cuda" and "cuda_mma" run on the GPU for CUDA
-    tensors, and on the emulator for CPU tensors. docs/api.md has the whole contract.
+    tensors, and on the emulator for CPU tensors. On the CPU, "auto" and "simd" are differentiable
+    in q, k and v. docs/api.md has the whole contract.
     """
-    kind = None
-    if mask is None and tile_q is None and tile_k is None:
-        kind, plan = recall(q, k, v, causal, scale, layout, impl, return_lse)
+    if torch._C._is_any_autocast_enabled():
+        q, k, v = _autocast(q, impl), _autocast(k, impl), _autocast(v, impl)
+    is_direct, tensors = not is_traced(), (q, k, v, mask)
+    # A plan is only ever made for plain tensors that have been checked, and need no gradient.
+    if is_direct and mask is None and not getattr(q, "requires_grad", False):
+        _, plan = recall(q, k, v, causal, scale, layout, impl, tile_q, tile_k, return_lse)
         if plan:
             return plan(q, k, v)
 
-    if impl not in ("auto", *IMPLEMENTATIONS):
-        raise ValueError(f"impl must be one of auto, {', '.join(IMPLEMENTATIONS)}, not {impl!r}")
-    tiles = {name: n for name, n in (("tile_q", tile_q), ("tile_k", tile_k)) if n is not None}
-    if tiles and impl not in _TILED:
-        raise ValueError(f"{' and '.join(tiles)}: only impl='blocked' and 'flash' take tile sizes")
-    options = Options(scale, causal, **tiles)
-    q, k, v = as_hnd(q, k, v, layout)
-    if mask is not None:
-        check_mask(mask, q, k)
-    if impl == "auto" and q.is_cuda:
-        impl = "cuda" if mma_refusal(q, v) else "cuda_mma"
-    if impl in _ON_CUDA:
-        _refuse_mask_and_lse(impl, mask is not None, return_lse)
-        return _ON_CUDA[impl](q, k, v, options, layout)
-    if q.is_cuda:
-        raise ValueError(f"q is on {q.device}, but impl={impl!r} runs on the CPU. Use impl='auto'")
-    if impl not in ("auto", "simd"):
-        _refuse_extras(impl, q.dtype, mask is not None, return_lse)
-        return _scalar(impl, q, k, v, options, layout)
-
-    q, k, v = q.resolve_neg(), k.resolve_neg(), v.resolve_neg()
-    mask = None if mask is None else additive(mask, q, k)
-    decodes = impl == "auto" and q.shape[2] == 1
-    plan = SimdPlan(q, k, v, mask, options, layout=layout, decodes=decodes, return_lse=return_lse)
-    remember(kind, plan)
-    return plan(q, k, v, mask)
+    settings = Settings(causal, scale, layout, impl, tile_q, tile_k)
+    is_direct = is_direct and q is not None and are_plain(*tensors)
+    needs_gradient = torch.is_grad_enabled() and any(
+        getattr(x, "requires_grad", False) for x in tensors
+    )
+    if is_direct and not needs_gradient:
+        return forward(*tensors, settings, return_lse)
+    if is_direct and is_vectorised(impl, q):
+        refuse_what_has_no_gradient(*tensors, impl)
+        out, lse = UntracedAttention.apply(*tensors, settings)  # type: ignore[no-untyped-call]
+    else:
+        checked(*tensors, settings, return_lse)
+        refuse_what_has_no_gradient(*tensors, impl)
+        refuse_tangents(*tensors)
+        form = causal_form(causal) if causal else None
+        out, lse = attention_operator(*tensors, form, *settings[1:])
+    return (out, lse) if return_lse else out

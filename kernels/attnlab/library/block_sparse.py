@@ -47,7 +47,8 @@ def block_sparse_attention(
     """
     options = Options(scale, causal, *block_sizes(block_q, block_k))
     q, k, v = as_hnd(q, k, v, layout)
-    check_cpu_tensor("q", q, "block_sparse_attention")
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_cpu_tensor(name, tensor, "block_sparse_attention")
     active = active_blocks(block_mask, q, k, options.tile_q, options.tile_k)
     (b, hq, lq, d), dv = q.shape, v.shape[3]
     shape = (b, hq, lq, dv) if layout == "HND" else (b, lq, hq, dv)

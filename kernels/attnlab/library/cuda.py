@@ -13,7 +13,7 @@ from attnlab.building.extension import Extension
 from attnlab.building.source import Source
 from attnlab.kernel import CudaKernel
 from attnlab.library.native import TUNED_DIRECTORY
-from attnlab.oracles.validation import check_tensor
+from attnlab.oracles.validation import check_tensor, refuse_gradient
 from attnlab.running.arguments import Options
 from attnlab.running.in_process import InProcessGpuKernel, view_words
 
@@ -147,6 +147,7 @@ def trace(matrix: torch.Tensor) -> torch.Tensor:
     int32 is summed in int64. It runs on the GPU for a CUDA tensor, and otherwise on the emulator.
     """
     check_tensor("matrix", matrix)
+    refuse_gradient("trace", matrix=matrix)
     if matrix.ndim != 2:
         raise ValueError(f"matrix must have 2 axes, not shape {list(matrix.shape)}")
     if matrix.dtype not in (torch.int32, torch.float32):

@@ -1,6 +1,4 @@
-"""Attention in plain float64 arithmetic: what every kernel is compared with."""
-
-from typing import Any
+"""Attention in plain float64 arithmetic: what the checker compares an answer with."""
 
 import numpy as np
 
@@ -16,6 +14,11 @@ def visible_keys(lq: int, lk: int, causal: bool | str) -> np.ndarray:
 
 def per_query_head(kv: np.ndarray, hq: int) -> np.ndarray:
     return np.repeat(kv.astype(np.float64), hq // kv.shape[1], axis=1)
+
+
+def sum_of_groups(x: np.ndarray, hkv: int) -> np.ndarray:
+    """From a tensor for each query head to one for each KV head."""
+    return np.asarray(x.reshape(x.shape[0], hkv, x.shape[1] // hkv, *x.shape[2:]).sum(2))
 
 
 def masked_softmax(scores: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,29 +60,12 @@ def attention_parts(
     return terms.sum(axis=3), probs, lse
 
 
-def attention_oracle(
-    q: Any,
-    k: Any,
-    v: Any,
-    *,
-    causal: bool | str = False,
-    scale: float | None = None,
-    mask: Any = None,
-    layout: str = "HND",
-    return_lse: bool = False,
-) -> Any:
-    """`attnlab.attention` on torch tensors, slowly and with float64 results."""
-    import torch
-
-    from attnlab.oracles.validation import as_hnd, check_mask
-
-    q, k, v = as_hnd(q, k, v, layout)
-    if mask is not None:
-        check_mask(mask, q, k)
-        mask = (mask if mask.dtype == torch.bool else mask.double()).cpu().numpy()
-    arrays = (tensor.detach().cpu().double().numpy() for tensor in (q, k, v))
-    out, _, lse = map(
-        torch.from_numpy, attention_parts(*arrays, causal=causal, scale=scale, mask=mask)
-    )
-    out = out.transpose(1, 2) if layout == "NHD" else out
-    return (out, lse) if return_lse else out
+def attention_gradients(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, probs: np.ndarray, d_out: np.ndarray, scale: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """dq, dk and dv, for finite HND arrays."""
+    hq, hkv = q.shape[1], k.shape[1]
+    d_probs = d_out.astype(np.float64) @ per_query_head(v, hq).swapaxes(2, 3)
+    d_scores = scale * probs * (d_probs - (probs * d_probs).sum(3, keepdims=True))
+    dk, dv = d_scores.swapaxes(2, 3) @ q, probs.swapaxes(2, 3) @ d_out
+    return d_scores @ per_query_head(k, hq), sum_of_groups(dk, hkv), sum_of_groups(dv, hkv)

@@ -18,7 +18,8 @@ def checked_hnd(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: str
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     q, k, v = as_hnd(q, k, v, layout, narrow_cache=True)
-    check_cpu_tensor("q", q, "sparq")
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_cpu_tensor(name, tensor, "sparq")
     if q.shape[2] != 1:
         raise ValueError(
             f"q has {q.shape[2]} queries a head (layout={layout!r}), and sparq takes one. "

@@ -15,21 +15,29 @@ def check_tensor(name: str, tensor: object) -> None:
         raise ValueError(f"{name} is on {tensor.device}, but {where}. Use .cpu()")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
-    if tensor.requires_grad and torch.is_grad_enabled():
-        advice = "Use torch.no_grad() or .detach()"
-        raise ValueError(f"{name} needs a gradient, but there is no backward pass. {advice}")
+
+
+def refuse_gradient(function: str, other: str = "", **tensors: torch.Tensor) -> None:
+    """`other` names what does have a backward pass."""
+    for name, tensor in tensors.items():
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} needs a gradient, but {function} has no backward pass. "
+                f"Use {other + ', ' if other else ''}torch.no_grad() or .detach()"
+            )
 
 
 def check_cpu_tensor(name: str, tensor: torch.Tensor, function: str) -> None:
     check_tensor(name, tensor)
+    refuse_gradient(function, "", **{name: tensor})
     if tensor.is_cuda:
         raise ValueError(
             f"{name} is on {tensor.device}, but {function} runs on the CPU. Use .cpu()"
         )
 
 
-def check_float(name: str, tensor: torch.Tensor) -> None:
-    if tensor.dtype not in DTYPES:
+def check_float(name: str, tensor: torch.Tensor, takes_float64: bool = False) -> None:
+    if tensor.dtype not in DTYPES and not (takes_float64 and tensor.dtype == torch.float64):
         raise TypeError(f"{name} must be float32, float16 or bfloat16, not {tensor.dtype}")
 
 
@@ -67,7 +75,13 @@ def check_broadcast(name: str, tensor: torch.Tensor, axes: str, target: list[int
 
 
 def as_hnd(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: str, *, narrow_cache: bool = False
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    layout: str,
+    *,
+    narrow_cache: bool = False,
+    takes_float64: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Checks q, k and v, and returns views of them as [B, H, L, D]."""
     check_layout(layout)
@@ -78,7 +92,7 @@ def as_hnd(
             raise ValueError(f"{name} is on {tensor.device} and q on {q.device}. Move one of them")
         if tensor.ndim != 4:
             raise ValueError(f"{name} must have 4 axes, {axes}, not shape {list(tensor.shape)}")
-        check_float(name, tensor)
+        check_float(name, tensor, takes_float64)
         if tensor.dtype != q.dtype and not narrow_cache:
             raise TypeError(f"{name} must have the dtype of q, {q.dtype}, not {tensor.dtype}")
     check_cache_dtype(q, k=k, v=v)

@@ -164,9 +164,12 @@ def _convert_tensor(name: str, ctype: CType, value: Any) -> Strided:
     if not isinstance(array, np.ndarray):
         if array.device.type != "cpu":
             raise ValueError(f"{name} is on {array.device}. Move it with .cpu()")
-        if array.requires_grad:
-            raise ValueError(f"{name} needs a gradient, which no kernel here gives. Use .detach()")
-        array = array.resolve_neg()
+        if array.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise ValueError(
+                f"{name} needs a gradient, and autograd cannot see into a kernel. Call it inside "
+                "a torch.autograd.Function, as lesson 15 does, or under torch.no_grad()"
+            )
+        array = array.detach().resolve_neg()
         if ctype.dtype == "bfloat16":  # NumPy has no such type, and only the bits matter here
             array = array.view(sys.modules["torch"].int16)
         array = array.numpy()

@@ -46,7 +46,7 @@ ATTNLAB_INLINE Vec broadcast(float x) { return x - Vec{}; }
 
 // x, kept in a register. Otherwise the compiler may load it again for each of its uses.
 ATTNLAB_INLINE Vec held(Vec x) {
-#if defined(__x86_64__) && !defined(ATTNLAB_TRACED)
+#if defined(__x86_64__) && !defined(ATTNLAB_TRACED) && !defined(ATTNLAB_WIDTH)
   __asm__("" : "+v"(x));
 #endif
   return x;

@@ -43,9 +43,14 @@ template <int Vectors, class Take>
 ATTNLAB_INLINE void multiply(View2<const float> a, const Vec* b, Take take) {
   constexpr int kMost = Vectors == 1 ? 8 : kRows;
   int64_t r = 0;
-  // A last eight rows go as 4 + 4, since 6 + 1 + 1 would leave two tiles short of chains.
-  for (; r + kMost <= a.shape[0] && a.shape[0] - r != kMost + 2; r += kMost) {
+  // The last rows go in fours and a five: a tile of one row would be short of chains.
+  for (int64_t left; (left = a.shape[0] - r) >= kMost; r += kMost) {
+    if (kMost == 6 && (left == 8 || left == 9 || left == 13)) break;
     multiply_tile<kMost, Vectors>(a, r, b, take);
+  }
+  if (const int64_t left = a.shape[0] - r; left > 1 && left % 4 == 1) {
+    multiply_tile<5, Vectors>(a, r, b, take);
+    r += 5;
   }
   for (; r + 4 <= a.shape[0]; r += 4) multiply_tile<4, Vectors>(a, r, b, take);
   for (; r < a.shape[0]; ++r) multiply_tile<1, Vectors>(a, r, b, take);
