@@ -98,7 +98,7 @@ class CharGPT(nn.Module):
             tokens, following = self.corpus.batch(batch, self.context, generator)
             loss = nn.functional.cross_entropy(self(tokens).flatten(0, 1), following.flatten())
             optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimiser.step()
             yield loss.item()
 

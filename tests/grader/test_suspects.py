@@ -115,7 +115,7 @@ def test_the_command_gives_them_as_json(tmp_path, capsys):
     )
     assert main(["check", "kv_head", str(file), "--json"]) == 1
     (first, *_) = json.loads(capsys.readouterr().out)["suspects"]
-    assert first.keys() == {"cell", "line", "reason"}
+    assert first.keys() == {"cell", "line", "reason", "outputs"}
     assert (first["cell"], first["line"]) == ("kv_head", 2)
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from attnlab_grader import check_source
 from attnlab_grader.reports import html_report, text_report
+from tests.grader.wrong_backward import WRONG_BACKWARD
 from tests.grader.wrong_cuda import WRONG_CUDA
 from tests.grader.wrong_inference import WRONG_INFERENCE
 from tests.grader.wrong_kernels import ITS_LINE, WRONG
@@ -14,7 +15,9 @@ from tests.grader.wrong_simd import WRONG_SIMD
     "wrong",
     [
         pytest.param(w, id=w.name, marks=[pytest.mark.slow] * (n % 6 > 0))
-        for n, w in enumerate(WRONG + WRONG_CUDA + WRONG_INFERENCE + WRONG_SIMD + WRONG_MMA)
+        for n, w in enumerate(
+            WRONG + WRONG_CUDA + WRONG_INFERENCE + WRONG_SIMD + WRONG_MMA + WRONG_BACKWARD
+        )
     ],
 )
 def test_loses_marks_and_the_first_cause_named_is_the_right_one(wrong, searching):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -89,6 +89,15 @@ def _least_work(case: Case, is_measured: bool) -> Work:
     return Work(elements if is_measured else {}, case.expected.keys(), case.device_bytes)
 
 
+class _Made(NamedTuple):
+    """A call that has been made."""
+
+    case: Case  # kept, so that the id of its arguments stays its own
+    arguments: dict[str, Any]  # as the kernel left them
+    printed: str
+    outcome: Outcome | Finding
+
+
 @dataclass(frozen=True)
 class Answer:
     """One build of an answer. The expected values stay here: its process has only the arguments."""
@@ -96,6 +105,11 @@ class Answer:
     backend: Backend
     program: Program
     signatures: Sequence[Any]
+    _calls: dict[object, _Made] | None = None
+
+    def sharing_calls(self) -> Self:
+        """Cases that differ only in the output that they judge then make one call between them."""
+        return replace(self, _calls={})
 
     def run(self, case: Case, *, threads: int, limits: Limits | None = None) -> Attempt:
         """For a native build."""
@@ -117,6 +131,29 @@ class Answer:
             return result
         return result.stopped_by(self.backend.uncounted_work(result.outcome, work))
 
+    def _call(
+        self,
+        case: Case,
+        threads: int,
+        limits: Limits,
+        settings: dict[str, Any] | None,
+        find_races: bool,
+    ) -> _Made:
+        arguments = {name: _fresh(argument) for name, argument in case.arguments.items()}
+        printed: list[str] = []
+        given = list(arguments.values())
+        call = Call(given, case.options, self.signatures, threads, limits, printed.append)
+        call = replace(call, find_races=find_races, is_sealed=limits is BUDGET_LIMITS)
+        outcome: Outcome | Finding
+        try:
+            if settings is None:
+                outcome = self.backend.run(self.program, call)
+            else:
+                outcome = self.backend.probe(self.program, call, **settings)
+        except KernelError as error:
+            outcome = error.finding
+        return _Made(case, arguments, "".join(printed), outcome)
+
     def _attempt(
         self,
         case: Case,
@@ -125,19 +162,14 @@ class Answer:
         settings: dict[str, Any] | None,
         find_races: bool = True,
     ) -> Attempt:
-        arguments = {name: _fresh(argument) for name, argument in case.arguments.items()}
-        printed: list[str] = []
-        given = list(arguments.values())
-        call = Call(given, case.options, self.signatures, threads, limits, printed.append)
-        call = replace(call, find_races=find_races, is_sealed=limits is BUDGET_LIMITS)
-        try:
-            if settings is None:
-                outcome = self.backend.run(self.program, call)
-            else:
-                outcome = self.backend.probe(self.program, call, **settings)
-        except KernelError as error:
-            return Attempt(case, "".join(printed), stop=error.finding, threads=threads)
-        result = Attempt(case, "".join(printed), outcome, threads=threads)
+        calls = {} if self._calls is None else self._calls
+        key = id(case.arguments), repr((case.options, threads, settings))
+        if key not in calls:
+            calls[key] = self._call(case, threads, limits, settings, find_races)
+        _, arguments, printed, outcome = calls[key]
+        if isinstance(outcome, Finding):
+            return Attempt(case, printed, stop=outcome, threads=threads)
+        result = Attempt(case, printed, outcome, threads=threads)
         if outcome.is_fault_injected:
             return result
         if outcome.fault:

@@ -11,18 +11,18 @@ def combined(cases: Mapping[str, Sequence[Case]]) -> Iterator[tuple[list[str], C
 
     Each setting's values take turns. No seed has a say, so a mark is the same with any.
     """
-    first_with: dict[str, dict[Any, str]] = {}
-    shapes: dict[object, tuple[str, Case]] = {}
-    for family, case in ((family, case) for family, own in cases.items() for case in own):
+    first_with: dict[str, dict[Any, Case]] = {}
+    shapes: dict[object, Case] = {}
+    for case in (case for own in cases.values() for case in own):
         for name, value in case.settings.items():
-            first_with.setdefault(name, {}).setdefault(value, family)
+            first_with.setdefault(name, {}).setdefault(value, case)
         if case.with_settings:
-            shapes.setdefault(case.lengths, (family, case))
-    for turn, (family, case) in enumerate(shapes.values()):
-        settings, families = {}, {family}
+            shapes.setdefault(case.lengths, case)
+    for turn, case in enumerate(shapes.values()):
+        settings, sources = {}, {id(case.arguments)}  # several families may share a call
         for name, known in first_with.items():
             others = [value for value in known if value != case.settings[name]] or list(known)
             settings[name] = others[turn % len(others)]
-            families.add(known[settings[name]])
+            sources.add(id(known[settings[name]].arguments))
         if case.with_settings and (other := case.with_settings(**settings)):
-            yield [name for name in cases if name in families], other
+            yield [n for n, own in cases.items() if sources & {id(c.arguments) for c in own}], other

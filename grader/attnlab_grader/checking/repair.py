@@ -48,7 +48,7 @@ def _likelihoods(bed: Testbed, target: Sequence[Test], priors: np.ndarray) -> np
     likelihoods = np.array([mutant.weight for mutant in bed.mutants])
     sites = np.array([mutant.rules[0].site for mutant in bed.mutants], int)
     is_of_a_value = np.array([mutant.is_of_a_value for mutant in bed.mutants], bool)
-    rest = _by_cost(test for test in bed.tests if test is not target[0])
+    rest = _by_cost(test for test in bed.like(target[0]) if test is not target[0])
     passing, failing = ([test for test in rest if test.passed == ok] for ok in (True, False))
     failing.sort(key=lambda test: test not in target)
     end, changed = time.monotonic() + _SECONDS_FOR_SURVEYS, []

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,12 +27,12 @@ from attnlab.building.source import Source
 from attnlab.errors import AttnlabError, Finding
 from attnlab.waiting import doing
 from attnlab_grader.checking.attempt import Answer, Attempt
-from attnlab_grader.checking.repair import COMMON_BUG, Repair, Search, best_partial
+from attnlab_grader.checking.repair import COMMON_BUG, Line, Repair, Search, best_partial
 from attnlab_grader.checking.testbed import Test, Testbed
 from attnlab_grader.checking.verdict import Basis, Failure, Suspect, Verdict
 from attnlab_grader.exercises.model import Cause, Exercise
 
-MOST_SUSPECTS = 3
+MOST_SUSPECTS = 3  # for each output that has marks of its own
 _SHORT_CASE = 400_000  # in visits to sites
 _MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
 _NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
@@ -40,13 +41,18 @@ _LINES_AROUND = 2
 _OR_HERE = "the missing statement may also stand beside this"
 
 
+def _is_same(finding: Finding | None, other: Finding) -> bool:
+    is_placed = finding and finding.locations and finding.locations == other.locations
+    return bool(finding and is_placed and finding.kind == other.kind)
+
+
 class _Investigation:
     def __init__(self, verdict: Verdict, source: Source, bed: Testbed, given: set[str]) -> None:
         self.verdict = verdict
         self._source, self._bed, self._given = source, bed, given
         self._explained: set[str] = set()
 
-    def _add_tests(self, tried: Sequence[tuple[str, Attempt]]) -> None:
+    def add_tests(self, tried: Sequence[tuple[str, Attempt]]) -> None:
         examples = [(i.name, i.failure.example) for i in self.verdict.items if i.failure]
         threads = max((example.threads for _, example in examples if example), default=1)
         for number, (name, example) in enumerate(pair for pair in examples if pair[1]):
@@ -60,13 +66,33 @@ class _Investigation:
                 own = threads if attempt.passed else attempt.threads
                 self._bed.add(name, attempt.case, own, _SHORT_CASE)
 
-    def lines(self, tried: Sequence[tuple[str, Attempt]]) -> Iterator[Evidence]:
+    def outputs(self) -> Iterator[str]:
+        """Each wrong one, unless the lines of an earlier one account for it."""
+        seen: list[Finding] = []
+        for output in dict.fromkeys(item.output for item in self.verdict.items if item.failure):
+            for _, failure in self._unexplained(output)[:1]:
+                if not any(_is_same(failure.finding, finding) for finding in seen):
+                    seen += filter(None, [failure.finding])
+                    yield output
+
+    def _unexplained(self, output: str) -> list[tuple[list[str], Failure]]:
+        failures = self.verdict.failures(output)
+        return [pair for pair in failures if not self._explained.issuperset(pair[0])]
+
+    def spoilt_with(self, output: str) -> tuple[str, ...]:
+        """The outputs that have this one's very failure."""
+        own = [failure for _, failure in self.verdict.failures(output)]
+        alike = (i for i in self.verdict.items if any(i.failure is failure for failure in own))
+        return tuple(dict.fromkeys(item.output for item in alike if item.output))
+
+    def lines(self, output: str) -> Iterator[Evidence]:
         """Likeliest first. The verdict's causes are put right on the way."""
-        self._add_tests(tried)
-        (names, failure), *later = self.verdict.failures()
+        (names, failure), *later = self._unexplained(output)
+        earlier = set(self._explained)
         failing = self._failing(names[0])
         finding = failure.finding or (failing[0].finding if failing else None)
-        shortest = sorted(self._bed.tests, key=lambda test: test.cost)
+        peers = self._bed.like(failing[0]) if failing else self._bed.tests
+        shortest = sorted(peers, key=lambda test: test.cost)
         passing = [partial(self._bed.run, test) for test in shortest if test.passed]
         run = partial(self._bed.run, failing[0]) if failing else None
         anomalies = Anomalies(self._bed.mutable, run, passing[:_MOST_COMPARED]) if run else None
@@ -79,7 +105,7 @@ class _Investigation:
         repairs = self._repairs(failing, traced, anomalies.before_nan if anomalies else {})
         proven = list(islice(self._proven(repairs, names, failure), MOST_SUSPECTS))
         if sure and sure[0].cause:
-            names = [*names, *self._explained]
+            names = [*names, *self._explained - earlier]
             self._explain(names, failure, Cause(sure[0].name, sure[0].cause), "finding")
         yield from (*sure[:1], *proven[:1], *sure[1:2])
         for names, other in later if proven else ():
@@ -101,10 +127,10 @@ class _Investigation:
                 yield from beside(self._bed.mutable.sites, mutant.site)
         else:
             for origin in islice(origins, 2):
-                if origin.cause and not self._explained:
+                if origin.cause and self._explained == earlier:
                     self._explain(names, failure, Cause(origin.name, origin.cause), "finding")
                 yield origin
-            yield from self._unproven(failure, nans, repairs)
+            yield from self._unproven(failure, peers, nans, repairs)
             yield from origins
 
     def _origins(self, finding: Finding | None) -> Origins | None:
@@ -113,17 +139,17 @@ class _Investigation:
     def _failing(self, name: str) -> list[Test]:
         return [test for test in self._bed.tests if test.item == name and not test.passed]
 
-    def _only_in_failing(self) -> Iterator[Site]:
+    def _only_in_failing(self, tests: list[Test]) -> Iterator[Site]:
         """Sites that every failing test reaches, and no passing one."""
-        passing = [test for test in self._bed.tests if test.passed]
-        failing = [test for test in self._bed.tests if not test.passed]
+        passing = [test for test in tests if test.passed]
+        failing = [test for test in tests if not test.passed]
         for site in self._bed.mutable.sites if passing and failing else ():
             is_in_all = all(test.visits[site.number] for test in failing)
             if is_in_all and not any(test.visits[site.number] for test in passing):
                 yield site
 
     def _unproven(
-        self, failure: Failure, nans: Iterator[Evidence], repairs: list[Repair]
+        self, failure: Failure, peers: list[Test], nans: Iterator[Evidence], repairs: list[Repair]
     ) -> Iterator[Evidence]:
         yield from islice(nans, 1)
         failing = sum(not test.passed for test in self._bed.tests)
@@ -134,7 +160,7 @@ class _Investigation:
                 reason = f"a guess: one change here fixes {fixed} of {failing} failing cases{harm}"
                 yield replace(line, reason=reason)
         yield from nans
-        for site in self._only_in_failing():
+        for site in self._only_in_failing(peers):
             yield Evidence(site.cell, site.line, "a guess: only the failing cases reach this")
             for guard in site.context.guards[-1:]:
                 yield Evidence(guard.cell, guard.line, "a guess: this sets the failing cases apart")
@@ -149,7 +175,9 @@ class _Investigation:
             return []
         near, hiding = (origins.distances, origins.hiding) if origins else (near, set())
         if wrong := [mismatch.output for mismatch in failing[0].attempt.mismatches]:
-            right = [name for name in failing[0].case.expected if name not in wrong]
+            spoilt = [*wrong, *(item.output for item in self.verdict.items if item.failure)]
+            judged = [*failing[0].case.expected, *(item.output for item in self.verdict.items)]
+            right = [name for name in dict.fromkeys(judged) if name and name not in spoilt]
             near = dict.fromkeys(feeding_only(self._bed.mutable.sites, wrong[0], right), 0) | near
             if failing[0].attempt.mismatches[0].unwritten.any():
                 near = deciding_what_is_written(self._bed.mutable.sites, wrong[0]) | near
@@ -245,28 +273,44 @@ def with_suspects(
     failures = [failure for _, failure in verdict.failures()]
     seconds, source = search_seconds(), answer.program.source
     deadline = time.monotonic() + seconds
-    found: dict[tuple[str, int], Evidence] = {}
+    found: dict[Line, Evidence] = {}
+    outputs: dict[Line, tuple[str, ...]] = defaultdict(tuple)
     if seconds and any(failure.example for failure in failures):
         # The marks are settled, so a schema that will not build or run costs only the lines.
         with doing("looking for the faulty line"), contextlib.suppress(AttnlabError):
             bed = Testbed(answer, answer.backend.build_mutable(source), deadline)
             investigation = _Investigation(verdict, source, bed, _given_lines(exercise))
-            with contextlib.closing(bed), contextlib.suppress(TimeoutError):
-                for line in investigation.lines(tried):
-                    found.setdefault((line.cell, line.line), line)
-                    if len(found) == MOST_SUSPECTS:
-                        break
+            with contextlib.closing(bed):
+                investigation.add_tests(tried)
+                for output in investigation.outputs():
+                    own = _first_lines(investigation.lines(output))
+                    found |= {place: line for place, line in own.items() if place not in found}
+                    for place in own:
+                        outputs[place] += investigation.spoilt_with(output)
+                    bed.deadline = time.monotonic() + seconds / 2
             verdict = investigation.verdict
     for finding in (failure.finding for failure in failures if failure.finding and not found):
-        found = {(line.cell, line.line): line for line in Origins(source, [], finding).lines()}
-    suspects = filter(None, (_suspect(source, line) for line in found.values()))
-    return replace(verdict, suspects=tuple(islice(suspects, MOST_SUSPECTS)))
+        found = _first_lines(Origins(source, [], finding).lines())
+    suspects = (_suspect(source, line, outputs[place]) for place, line in found.items())
+    return replace(verdict, suspects=tuple(filter(None, suspects)))
 
 
-def _suspect(source: Source, line: Evidence) -> Suspect | None:
+def _first_lines(lines: Iterator[Evidence]) -> dict[Line, Evidence]:
+    first: dict[Line, Evidence] = {}
+    with contextlib.suppress(TimeoutError):
+        for line in lines:
+            first.setdefault((line.cell, line.line), line)
+            if len(first) == MOST_SUSPECTS:
+                break
+    return first
+
+
+def _suspect(source: Source, line: Evidence, outputs: tuple[str, ...]) -> Suspect | None:
     if not (place := source.locate(line.cell, line.line)):
         return None
     cell = next(cell for cell in source.cells if cell.name == line.cell)
     numbered = enumerate(cell.code.rstrip().split("\n"), cell.first_line)
     listing = tuple(pair for pair in numbered if abs(pair[0] - line.line) <= _LINES_AROUND)
-    return Suspect(place, f"{line.reason[0].upper()}{line.reason[1:]}.", listing)
+    outputs = tuple(dict.fromkeys(outputs))
+    reason = f"For {', '.join(outputs)}: {line.reason}" if outputs else line.reason
+    return Suspect(place, f"{reason[0].upper()}{reason[1:]}.", listing, outputs)

@@ -65,6 +65,8 @@ class Testbed:
     def __init__(self, answer: Answer, mutable: MutableProgram, deadline: float) -> None:
         self._answer, self.mutable, self.deadline = answer, mutable, deadline
         self.tests: list[Test] = []
+        self._as_written = replace(answer, program=mutable.program).sharing_calls()
+        self._visits: dict[tuple[int, int], np.ndarray | None] = {}  # of each of its calls
         # When a class is graded, the other cores have answers of their own.
         self.processes = 1 if active_sandbox() else min(os.cpu_count() or 1, _MOST_PROCESSES)
         self._programs = [mutable, *(mutable.clone() for _ in range(self.processes - 1))]
@@ -100,9 +102,16 @@ class Testbed:
         if not self.has_time or any(test.case is case for test in self.tests):
             return
         self.mutable.as_written(fuel)
-        attempt = self._probe(self.mutable, case, threads)
-        if not (self.tests and self.mutable.is_out_of_fuel):
-            self.tests.append(Test(item, case, threads, attempt, self.mutable.visits))
+        attempt = self._as_written.probe(case, threads=threads)
+        is_too_long = self.tests and self.mutable.is_out_of_fuel
+        call = id(case.arguments), threads
+        visits = self._visits.setdefault(call, None if is_too_long else self.mutable.visits)
+        if visits is not None:
+            self.tests.append(Test(item, case, threads, attempt, visits))
+
+    def like(self, test: Test) -> list[Test]:
+        """Those that judge an output of this one. Others pass or fail for reasons of their own."""
+        return [t for t in self.tests if t.case.expected.keys() & test.case.expected.keys()]
 
     def survey(self, test: Test, among: np.ndarray) -> np.ndarray:
         """Which mutants would change a value in it, as far as a sample of its values shows."""

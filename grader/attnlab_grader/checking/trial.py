@@ -5,7 +5,7 @@ Where every machine can run the native build too, that then has to agree.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -54,6 +54,8 @@ class Trial:
         self.tried: list[tuple[str, Attempt]] = []  # with the name of each one's family
         self.busy: BusyMachine | None = None
         self.racy: tuple[Case, Finding] | None = None
+        self._sharing = answer.sharing_calls()
+        self._drawn: dict[object, list[Case]] = {}
         self.measurements: dict[tuple[str, int], Measurement] = {}
         self.counters: list[Any] = []  # of the calls that have had a say in the verdict
         self.compiling_for_target: Future[Any] | None = None
@@ -78,15 +80,17 @@ class Trial:
         names = [each.name for each in self.exercise.parts]
         return doing(f"checking {part.name}, {names.index(part.name) + 1} of {len(names)}")
 
-    def run(self, case: Case, afresh: bool = False) -> Attempt:
+    def run(self, case: Case, afresh: bool = False, answer: Answer | None = None) -> Attempt:
+        answer = answer or self.answer
+
         def on(threads: int) -> Attempt:
             if afresh:
-                self.answer.program.close()
-            return self.answer.probe(case, threads=threads)
+                answer.program.close()
+            return answer.probe(case, threads=threads)
 
         result = on(THREADS)
         if result.outcome.is_lopsided and not result.outcome.finding("race"):
-            result = self.answer.probe(case, threads=THREADS, interleave=True)
+            result = answer.probe(case, threads=THREADS, interleave=True)
         race = result.outcome.finding("race")
         if not race and result.outcome.threads > 1:
             # With a row for each thread, nothing is ever left over from the row before.
@@ -98,13 +102,20 @@ class Trial:
         # Where races have points of their own, one still explains a result that is wrong.
         return result if self.exercise.race_budget and result.passed else result.stopped_by(race)
 
+    def _cases(self, family: Family) -> Iterable[Case]:
+        if not family.output:
+            return family.cases(self.rng(family.name))
+        if family.cases not in self._drawn:
+            self._drawn[family.cases] = list(family.cases(self.rng(family.name)))
+        return [case.only(family.output) for case in self._drawn[family.cases]]
+
     def judge_family(self, family: Family) -> None:
-        item = Item(family.name, family.summary, family.points, "passed")
+        item = Item(family.name, family.summary, family.points, "passed", output=family.output)
         if self.has_stopped:
             self.items[item.name] = replace(item, state="waiting", detail=_NOT_REACHED)
             return
         # A kernel that fails a simpler family most likely fails this one for the same reason.
-        basic = self.exercise.families[0].name
+        basic = next(f.name for f in self.exercise.families if f.output == family.output)
         simpler = (
             self.items[name].failure for name in (basic, family.builds_on) if name in self.items
         )
@@ -113,9 +124,9 @@ class Trial:
             self.items[item.name] = replace(item, state="waiting", detail=f"waits for {basic}")
             return
         attempts: list[Attempt] = []
-        for case in family.cases(self.rng(family.name)):
+        for case in self._cases(family):
             with self._doing(family):
-                attempts.append(self.run(case))
+                attempts.append(self.run(case, answer=self._sharing if family.output else None))
             if attempts[-1].stop:  # wrong numbers are worth collecting more of; crashes are not
                 break
         self.tried += ((family.name, attempt) for attempt in attempts)
@@ -138,18 +149,25 @@ class Trial:
     def judge_combined(self) -> None:
         """Only once every family passes, so that no missing feature is charged for twice."""
         required = {name for budget in self.exercise.budgets for name in budget.requires}
+        outputs = {family.name: family.output for family in self.exercise.families}
         for names, case in combined(self.passed_cases) if self._passes_every_family else ():
             with doing("checking the families' difficulties together"):
-                if (attempt := self.run(case)).passed:
-                    continue
-            # It costs one family: the latest, of those that fewest budgets wait for.
-            name = max(reversed(names), key=lambda name: name not in required)
-            self.tried.append((name, attempt))
-            with doing("looking for the cause"):
-                failure = self.diagnostician.diagnose([attempt], _TOGETHER, inherited=None)
-            self.items[name] = replace(self.items[name], state="failed", failure=failure)
-            del self.passed_cases[name]
-            return
+                attempts = {
+                    output: self.run(case.only(output), answer=self._sharing)
+                    for output in dict.fromkeys(map(outputs.__getitem__, names))
+                }
+            failed = {output: attempt for output, attempt in attempts.items() if not attempt.passed}
+            for output, attempt in failed.items():
+                # It costs one family: the latest, of those that fewest budgets wait for.
+                own = [name for name in reversed(names) if outputs[name] == output]
+                name = max(own, key=lambda name: name not in required)
+                self.tried.append((name, attempt))
+                with doing("looking for the cause"):
+                    failure = self.diagnostician.diagnose([attempt], _TOGETHER, inherited=None)
+                self.items[name] = replace(self.items[name], state="failed", failure=failure)
+                del self.passed_cases[name]
+            if failed:
+                return
 
     def _fused_build(self) -> Future[Program | None]:
         build = partial(self.answer.backend.build_fused, self.answer.program.source)
@@ -254,7 +272,7 @@ class Trial:
 
     def _try_elsewhere(self, build: Callable[[], Program], why: str) -> dict[str, Failure]:
         with closing(build()) as program:
-            answer = replace(self.answer, program=program)
+            answer = replace(self.answer, program=program).sharing_calls()
             return self._failures(partial(answer.probe, threads=1), Cause("vector-width", why))
 
     def start_other_machines(self) -> None:
@@ -281,7 +299,7 @@ class Trial:
         native = replace(self.answer, program=program)
         self.stopwatch = Stopwatch(native)
         cause = Cause("undefined-behaviour", native.backend.why_builds_differ(program.source))
-        failures = self._failures(partial(native.run, threads=threads), cause)
+        failures = self._failures(partial(native.sharing_calls().run, threads=threads), cause)
         for elsewhere in self._elsewhere:
             failures |= elsewhere.result()
         for name, failure in failures.items():

@@ -63,6 +63,7 @@ class Suspect:
     place: Location
     reason: str
     listing: tuple[tuple[int, str], ...]  # the lines round it, by number
+    outputs: tuple[str, ...] = ()  # that it may spoil, where each has marks of its own
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Item:
     detail: str = ""  # what was measured, or what it waits for
     failure: Failure | None = None
     figures: Sequence[Mapping[str, Any]] = ()
+    output: str = ""  # the one that it judges, if there is one
 
     @property
     def is_earned(self) -> bool:
@@ -103,11 +105,11 @@ class Verdict:
     def score(self) -> int:
         return sum(item.earned for item in self.items)
 
-    def failures(self) -> list[tuple[list[str], Failure]]:
-        """Each cause once, with the items that it cost."""
+    def failures(self, output: str | None = None) -> list[tuple[list[str], Failure]]:
+        """Each cause once, with the items that it cost: all, or those that judge one output."""
         by_cause: dict[object, tuple[list[str], Failure]] = {}
         for item in self.items:
-            if failure := item.failure:
+            if (failure := item.failure) and output in (None, item.output):
                 key: object = failure.cause
                 if (finding := failure.finding) and finding.locations:  # whatever the family
                     key = finding.kind, finding.origin or finding.locations

@@ -6,6 +6,9 @@ from pathlib import Path
 from attnlab.errors import AttnlabError
 from attnlab_grader.exercises import own
 from attnlab_grader.exercises.attention import kernels, simd
+from attnlab_grader.exercises.backward import cpu as backward
+from attnlab_grader.exercises.backward import cuda as cuda_backward
+from attnlab_grader.exercises.backward import softmax as softmax_backward
 from attnlab_grader.exercises.block_sparse import kernel as block_sparse
 from attnlab_grader.exercises.cuda_budgets import ending_in_nvcc
 from attnlab_grader.exercises.cuda_flash import kernel as cuda_flash
@@ -44,6 +47,9 @@ _ALL = [
     top_indices.EXERCISE,
     sparq.EXERCISE,
     block_sparse.EXERCISE,
+    softmax_backward.EXERCISE,
+    backward.EXERCISE,
+    cuda_backward.EXERCISE,
 ]
 EXERCISES = {exercise.name: exercise for exercise in sorted(_ALL, key=lambda e: e.assignment)}
 

@@ -1,7 +1,7 @@
 """What an exercise is made of. The checker knows nothing else about any of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -59,6 +59,17 @@ class Case:
     with_settings: Callable[..., "Case | None"] | None = None
     lengths: tuple[int, ...] = ()  # of the cases with these, only the first is given other settings
 
+    def only(self, output: str) -> "Case":
+        """The same call, judged by one output, as are the cases that it leads to."""
+        if not output:
+            return self
+        return replace(
+            self,
+            expected={output: self.expected[output]},
+            smaller=lambda: (case.only(output) for case in self.smaller()),
+            without=lambda: ((cause, case.only(output)) for cause, case in self.without()),
+        )
+
 
 @dataclass(frozen=True)
 class Family:
@@ -71,6 +82,7 @@ class Family:
     advice: str  # the likely cause, if this fails and the first family and `builds_on` do not
     builds_on: str = ""
     both_ways: bool = False  # its cases must pass with multiply-adds fused, too
+    output: str = ""  # the one that it judges. Families with the same `cases` share their calls
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,8 @@ def against(exercise: Exercise, reference: Reference, signatures: Sequence[Signa
         usable = (case for case in own(rng) if _is_callable(signatures, case))
         return filter(None, (_case(reference, case) for case in usable))
 
-    families = (replace(family, cases=partial(cases, family.cases)) for family in exercise.families)
+    own = {family.cases: partial(cases, family.cases) for family in exercise.families}
+    families = (replace(family, cases=own[family.cases]) for family in exercise.families)
     kept = [family for family in families if any(family.cases(np.random.default_rng(0)))]
     if not kept:
         raise AttnlabError(f"No case of {exercise.name} has the types that this kernel takes.")

@@ -28,7 +28,12 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
             for item in verdict.items
         ],
         "suspects": [
-            {"cell": suspect.place.cell, "line": suspect.place.line, "reason": suspect.reason}
+            {
+                "cell": suspect.place.cell,
+                "line": suspect.place.line,
+                "reason": suspect.reason,
+                "outputs": list(suspect.outputs),
+            }
             for suspect in verdict.suspects
         ],
     }

@@ -43,18 +43,18 @@ def validate(
 
 
 def compare(shape: prefill.Shape, causal: bool) -> Row:
-    qkv = [x.requires_grad_() for x in prefill.inputs(shape)]
+    q, k, v = qkv = [x.requires_grad_() for x in prefill.inputs(shape)]
     ours = partial(attention, causal=causal)
     validate(f"attnlab at {shape}", ours, qkv, causal)
     theirs = partial(scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
     validate(f"torch at {shape}", theirs, qkv, causal)
 
-    d_out = harness.random_tensor(*qkv[0].shape, seed=3)
-    ways = torch_backward_ways(qkv[0], qkv[1], qkv[2], d_out, causal)
+    d_out = harness.random_tensor(*q.shape, seed=3)
+    ways = torch_backward_ways(q, k, v, d_out, causal)
     way, fmas = harness.fastest(ways), pacers.arithmetic()
     calls = {"peak": fmas, "attnlab": backward_of(ours(*qkv), qkv, d_out), "torch": ways[way]}
     times = harness.time_calls(calls)
-    paces, flops = times.pop("peak"), int(PRODUCTS * attention_flops(*qkv[:3], causal))
+    paces, flops = times.pop("peak"), int(PRODUCTS * attention_flops(q, k, v, causal))
     return {
         "shape": list(shape[:4]),
         "kv_heads": shape.Hkv,

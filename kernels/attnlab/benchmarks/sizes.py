@@ -78,8 +78,8 @@ def compare_lengths() -> list[Row]:
         harness.validate(str(shape), call()[:, :, rows], attention_oracle(q[:, :, rows], k, v))
     times = harness.time_calls(calls)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
-        measure = partial(new.submit, _scratch_bytes, threads=torch.get_num_threads())
-        scratch = [[measure(shape, way).result() for way in (False, True)] for shape in shapes]
+        measure = partial(_scratch_bytes, threads=torch.get_num_threads())
+        scratch = [list(new.map(measure, [shape] * 2, (False, True))) for shape in shapes]
     return [
         {
             "shape": list(shape[:4]),

@@ -67,7 +67,7 @@ def attention(
         return forward(*tensors, settings, return_lse)
     if is_direct and is_vectorised(impl, q):
         refuse_what_has_no_gradient(*tensors, impl)
-        out, lse = UntracedAttention.apply(*tensors, settings)  # type: ignore[no-untyped-call]
+        out, lse = UntracedAttention.apply(*tensors, settings)
     else:
         checked(*tensors, settings, return_lse)
         refuse_what_has_no_gradient(*tensors, impl)

@@ -174,4 +174,4 @@ class UntracedAttention(torch.autograd.Function):
         _save(ctx, (q, k, v, mask), settings, output)
         return output
 
-    backward = staticmethod(_gradients)  # type: ignore[assignment]
+    backward = staticmethod(_gradients)
