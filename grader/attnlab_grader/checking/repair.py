@@ -145,6 +145,7 @@ class Search:
         """Best first. Each fixes at least one test."""
         bed, screen = self._bed, self._target[0]
         found: list[Repair] = []
+        failing = {test for test in bed.like(screen) if not test.passed}
         floor, settled, deadline = 0.0, set[Line](), bed.deadline - _SECONDS_FOR_PARTIAL
         while time.monotonic() < deadline and (batch := self._next_batch(floor)):
             bed.try_together(batch, screen)
@@ -155,7 +156,7 @@ class Search:
                 found.append(repair := self._judge(number))
                 if len(repair.fixed) > 1 and not repair.is_whole:
                     self._boost(repair.line)
-                if repair.is_whole and len(repair.fixed) == len(self._target) + len(self._others):
+                if repair.is_whole and failing.issubset(repair.fixed):
                     settled.add(repair.line)
                     floor = max(floor, self._urgencies[number] * _RIVALS)
                     is_likely = repair.mutant.weight > COMMON_BUG

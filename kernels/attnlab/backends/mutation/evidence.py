@@ -154,6 +154,9 @@ def explain(mutant: Mutant, event: Event) -> Evidence:
         case "shuffle":
             name, cause = "shuffle", f"The shuffle in line {line} reads from the wrong lanes."
             reason = f"{it} does not give every lane what it needs"
+        case "twin":
+            name, cause = "value", f"Line {line} uses {it} in place of another."
+            reason = f"{it} is not the member or the array that is needed here"
         case "barrier":
             who = "the block's threads" if site.context.is_device else "the host and the device"
             name, cause = "missing-wait", f"A wait is missing {site.text} line {line}."

@@ -10,6 +10,7 @@ from tree_sitter import Node
 
 from attnlab.backends.mutation.parsing import ParsedCell, field, parts
 from attnlab.backends.mutation.sites import LAUNCH, Context, Form, Role, Site
+from attnlab.backends.mutation.twins import array_twins
 from attnlab.building.source import code_only
 
 HOOK = "attnlab_mutation::"
@@ -40,12 +41,14 @@ class ExpressionWriter:
         parsed: ParsedCell,
         sites: list[Site],
         references: dict[str, set[int]],
+        member_twins: dict[str, list[str]],
         left_alone: Collection[int],
     ) -> None:
         self.parsed = parsed
         self.sites = sites
         self.context = Context()
         self._references = references
+        self._member_twins = member_twins
         self._left_alone = left_alone
         self._operands: list[Site] = []  # those so far of the expression that is being written
 
@@ -99,6 +102,8 @@ class ExpressionWriter:
             return self.unread(node, role)
         with self.gathering() as operands:
             inner = self.unread(node, role)
+        if form == "name":
+            inner = self._or_twin(node, node, array_twins(text, self.context, False), inner)
         operator = self._operator(node)
         form = "other" if text.startswith("&") and form == "element" else form
         site = self.site(
@@ -108,14 +113,26 @@ class ExpressionWriter:
         written = f"{HOOK}{'element' if form == 'element' else 'value'}({site.number}, {inner})"
         return self._across_the_warp(node, site, written) if self.context.is_device else written
 
+    def _or_twin(self, node: Node, name: Node, twins: list[str], written: str) -> str:
+        """`written` is the node, in which a mutant may put one of the twins for `name`."""
+        if not twins or self.is_left_alone(node.start_byte):
+            return written
+        point = self.site("twin", name.start_byte, self.parsed.text(name), choices=len(twins))
+        before = self.parsed.between(node.start_byte, name.start_byte)
+        after = self.parsed.between(name.end_byte, node.end_byte)
+        for number, twin in enumerate(twins, 1):
+            other = " ".join(code_only(before + twin + after).split())
+            written = f"({HOOK}value({point.number}, 0) == {number} ? {other} : {written})"
+        return written
+
     def _across_the_warp(self, node: Node, site: Site, written: str) -> str:
         variable = site.variable
         if site.form == "name" and variable and re.search(r"float$", variable.declaration):
             if "constexpr" not in variable.declaration:
-                point = self.site("reduction", node.start_byte, site.text)
+                point = self.site("reduction", node.start_byte, site.text, choices=2)
                 return f"{HOOK}reduced({point.number}, {written})"
         elif _SHUFFLE.fullmatch(site.operator):
-            point = self.site("shuffle", node.start_byte, site.text)
+            point = self.site("shuffle", node.start_byte, site.text, choices=3)
             choice = f"{HOOK}value({point.number}, 0)"
             plain = " ".join(code_only(self.parsed.text(node)).split())
             for number, kind in enumerate(("xor_", "down_", ""), 1):
@@ -157,9 +174,13 @@ class ExpressionWriter:
                 return self.joined(node, unread if self._operator(node) == "&" else read)
             case "subscript_expression":
                 base = field(node, "argument")
-                return self.joined(node, lambda n: self._base(n) if n == base else self._all(n))
+                written = self.joined(node, lambda n: self._base(n) if n == base else self._all(n))
+                twins = array_twins(self.parsed.text(base), self.context, is_indexed=True)
+                return self._or_twin(node, base, twins, written)
             case "field_expression":
-                return only("argument", self._base)
+                member = field(node, "field")
+                twins = self._member_twins.get(self.parsed.text(member), [])
+                return self._or_twin(node, member, twins, only("argument", self._base))
             case "cast_expression":
                 is_read = not re.search(r"&|^void$", self.parsed.text(field(node, "type")))
                 return only("value", read if is_read else unread)

@@ -43,6 +43,7 @@ Change = Literal[
     "barrier",
     "reduction",
     "shuffle",
+    "twin",
 ]
 
 

@@ -9,6 +9,7 @@ from attnlab.backends.mutation.macros import expanded
 from attnlab.backends.mutation.parsing import ParsedCell, declared_name, descendants, parts
 from attnlab.backends.mutation.sites import Site
 from attnlab.backends.mutation.statements import CellWriter
+from attnlab.backends.mutation.twins import member_twins
 from attnlab.building.source import Source
 
 
@@ -39,8 +40,9 @@ def schema_of(source: Source, is_cuda: bool, left_alone: Collection[tuple[str, i
     """`left_alone` has the cell and number of each line that must get no hook."""
     cells = [ParsedCell(expanded(cell)) for cell in source.cells]
     references, sites, written = _reference_parameters(cells), list[Site](), []
+    twins = member_twins(cells)
     for parsed in cells:
         lines = {line for name, line in left_alone if name == parsed.cell.name}
-        code = CellWriter(parsed, sites, references, lines).write(source.name, is_cuda)
+        code = CellWriter(parsed, sites, references, twins, lines).write(source.name, is_cuda)
         written.append(replace(parsed.cell, code=code, includes=()))
     return Schema(replace(written[-1], includes=tuple(written[:-1])), sites)

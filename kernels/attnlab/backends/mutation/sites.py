@@ -20,6 +20,7 @@ Form = Literal[
     "copy",  # at the end of a variable's block, where it may be stored back in its element
     "reduction",  # a lane's value that may be combined with the rest of its warp's
     "shuffle",  # one that may be of another kind
+    "twin",  # a member or an array, for which another that is declared alike may stand
     "barrier",  # where a block's threads may be made to wait, or the host for the device
 ]  # fmt: skip
 READS = ("name", "literal", "element", "call", "binary", "unary", "choice", "other")
@@ -64,6 +65,7 @@ class Site:
     limits: list["Site"] = field(default_factory=list, repr=False)  # that end or advance a counter
     # Of a pass: the first and the last line of each statement in its body.
     statements: list[tuple[int, int]] = field(default_factory=list, repr=False)
+    choices: int = 0  # of a reduction, a shuffle or a twin: the alternatives, numbered from 1
     position: int | None = None  # of a parameter
     callee: tuple[str, int] | None = None  # of an argument: the function, and its position
     is_shown: bool = False  # its values are what its line assigns or returns

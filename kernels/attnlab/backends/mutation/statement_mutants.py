@@ -38,6 +38,11 @@ _SWITCHES: dict[str, tuple[Change, float]] = {
     "clear": ("clear", 0.7),
     "copy": ("copy", 0.5),
 }
+_CHOICES: dict[str, tuple[Change, float]] = {
+    "reduction": ("reduction", 0.15),
+    "shuffle": ("shuffle", 0.7),
+    "twin": ("twin", 0.5),
+}
 
 
 class StatementMutator(ValueMutator):
@@ -80,10 +85,10 @@ class StatementMutator(ValueMutator):
             yield from self._guards(site)
         elif site.form == "variable" and site.is_unset:
             yield from (Mutant(site, "unset", 1.0, (set_to(site, start),)) for start in STARTS[:2])
-        elif site.form in ("reduction", "shuffle"):
-            for how in (1, 2, 3)[: 2 + (site.form == "shuffle")]:
-                weight = 0.7 if site.form == "shuffle" else 0.15
-                yield Mutant(site, site.form, weight, (set_to(site, how),))
+        elif site.form in _CHOICES:
+            change, weight = _CHOICES[site.form]
+            for choice in range(1, site.choices + 1):
+                yield Mutant(site, change, weight, (set_to(site, choice),))
         elif site.form == "assigned" and len(site.operands) == 2:
             yield from self._of_assignment(site, *site.operands)
         elif site.form == "end":

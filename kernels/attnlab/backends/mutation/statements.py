@@ -250,9 +250,11 @@ class CellWriter(ExpressionWriter):
     def statement(self, node: Node, in_block: bool = False) -> str:
         text, pragmas = self.parsed.text(node), self.parsed.pragmas_before(node)
         is_simple = node.type in ("expression_statement", "declaration", "return_statement")
-        if (node.has_error and is_simple) or "atomic" in " ".join(pragmas.values()):
+        if node.has_error and is_simple:
             return text
         self.context = replace(self.context, statement=node.start_byte)
+        if "atomic" in " ".join(pragmas.values()):
+            return self.joined(node, self._atomic_update)
         if node.type == "declaration":
             written, variables = self._declaration(node)
             return written + "".join(map(self._bind, variables)) * in_block
@@ -263,6 +265,14 @@ class CellWriter(ExpressionWriter):
             if node.type in _LOOPS:
                 return self._loop(node, " ".join(pragmas.values()))
             return self._other_statement(node, text)
+
+    def _atomic_update(self, node: Node) -> str:
+        """OpenMP must still see `x += y`, so only what is within x and y gets hooks."""
+        if node.type != "assignment_expression" or self._operator(node) == "=":
+            return self.parsed.text(node)
+        left = field(node, "left")
+        with self.gathering():
+            return self.joined(node, lambda n: self.unread(n) if n == left else self.value(n))
 
     def _other_statement(self, node: Node, text: str) -> str:
         is_free = not self.is_left_alone(node.start_byte)
