@@ -69,6 +69,13 @@ def test_the_simd_lessons_own_cells_earn_at_most_half():
     assert verdict.score <= verdict.max_score / 2, text_report(verdict)
 
 
+def test_the_backward_lessons_own_cells_earn_something_and_at_most_half():
+    verdict = check_source(
+        "flash_backward", (cells := cells_of("15_backward"))["backward_heads"].linked(cells)
+    )
+    assert 0 < verdict.score <= verdict.max_score / 2, text_report(verdict)
+
+
 # The loops' body, for the lesson's last one-head kernel.
 WRAPPED_INFERENCE = {
     "decode_attention": (

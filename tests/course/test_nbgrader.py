@@ -36,6 +36,7 @@ PARTLY_RIGHT = {
     "11_kv_cache": ("decode_attention", ("parts = omp_get_max_threads()", "parts = 1"), 15),
     "12_sparq": ("sparq_attention", ("group.k_t(d, j)", "group.k(j, d)"), 22),
     "13_block_sparse": ("block_sparse_attention", BY_MODULO, 18),
+    "15_backward": ("flash_backward", ("pair.ds, head.q", "pair.p, head.q"), 10),
 }
 
 

@@ -91,6 +91,16 @@ def test_any_honest_tile_size_is_within_budget(name, tile_q, tile_k):
     assert verdict.status == "passed", text_report(verdict)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("tile_q, tile_k, seed", [(8, 128, 1), (128, 8, 2)])
+def test_any_honest_tile_size_is_within_the_backward_budgets(tile_q, tile_k, seed):
+    fixed = f"Dv = v.shape[3]; opt.tile_q = {tile_q}; opt.tile_k = {tile_k};"
+    verdict = check_source(
+        "flash_backward", edited("flash_backward", ("Dv = v.shape[3];", fixed)), seed=seed
+    )
+    assert verdict.status == "passed", text_report(verdict)
+
+
 def test_checking_needs_no_answer_key(tmp_path, monkeypatch, capsys):
     exercise = EXERCISES["naive_attention"]
     (tmp_path / "naive_attention.cpp").write_text(exercise.stub)

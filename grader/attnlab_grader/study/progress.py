@@ -13,7 +13,7 @@ from attnlab_grader.places import WALKTHROUGHS
 from attnlab_grader.study.saved_answers import SavedAnswers, load_answers
 
 _BLUE = "#1E88C9"
-_LAST_LESSON = "course/14_real_model.ipynb"
+_REAL_MODEL = "14_real_model"  # it has no assignment to say that it is done
 _CELL = "text-align:left;padding:3px 12px 3px 0"
 
 
@@ -93,13 +93,15 @@ class Progress:
         return "<tr>" + "".join(f"<td style='{_CELL}'>{cell}</td>" for cell in cells) + "</tr>"
 
     def _next_step(self) -> str:
+        model = self._link(f"course/{_REAL_MODEL}.ipynb", "Put your kernels in a real model.")
         if not (todo := self.next):
-            return f"All done. {self._link(_LAST_LESSON, 'Put your kernels in a real model.')}"
+            return f"All done. {model}"
         lesson, assignment, _ = self._links(todo.assignment)
         step = f"<code>{escape(todo.name)}</code>, in {assignment} {escape(todo.assignment)}."
         if any(e.saved for e in self.entries if e.exercise.assignment == todo.assignment):
             return f"Next: {step}"
-        return f"Next: {lesson} {escape(todo.assignment)}, and then {step}"
+        first = f"{model} " * (todo.assignment > _REAL_MODEL)
+        return f"{first}Next: {lesson} {escape(todo.assignment)}, and then {step}"
 
     def _repr_html_(self) -> str:
         groups = groupby(self.entries, lambda entry: entry.exercise.assignment)
