@@ -49,3 +49,14 @@ cpu(
     "+= ds[t] * v_bh(j, d)",
     style="atomics",
 )
+cpu(
+    "no wait for the row terms",
+    ITS_LINE,
+    "#pragma omp parallel for collapse(3) schedule(dynamic) for (int64_t b = 0; b < B; ++b) { for (int64_t h = 0;",
+    "#pragma omp parallel\n{\n#pragma omp for collapse(3) nowait\nfor (int64_t b = 0; b < B; ++b) {\nfor (int64_t h = 0;",
+    "#pragma omp parallel for",
+    "#pragma omp for",
+    "dv[b][h_kv]); } } } }",
+    "dv[b][h_kv]);\n}}}}}",
+)
+cpu("a bound left out", ITS_LINE, "t < Bc && j < Lk &&", "t < Bc &&", style="atomics")

@@ -34,6 +34,7 @@ from attnlab_grader.exercises.model import Cause, Exercise
 
 MOST_SUSPECTS = 3  # for each output that has marks of its own
 _SHORT_CASE = 400_000  # in visits to sites
+_LIKE_THE_FIRST = 1.5
 _MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
 _NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
 _LEAVE_GARBAGE = ("barrier", "stream", "uninitialized")  # which overflows, and means nothing
@@ -55,16 +56,18 @@ class _Investigation:
     def add_tests(self, tried: Sequence[tuple[str, Attempt]]) -> None:
         examples = [(i.name, i.failure.example) for i in self.verdict.items if i.failure]
         threads = max((example.threads for _, example in examples if example), default=1)
-        for number, (name, example) in enumerate(pair for pair in examples if pair[1]):
+        fuel: float = FUEL
+        for name, example in (pair for pair in examples if pair[1]):
             assert example
-            fuel = _SHORT_CASE if number else FUEL
-            self._bed.add(name, example.case, example.threads, fuel)
+            self._bed.add(name, example.case, example.threads, int(fuel))
+            # With many threads, even the smallest case is long.
+            fuel = max(_SHORT_CASE, _LIKE_THE_FIRST * sum(t.cost for t in self._bed.tests[:1]))
         for name in dict(tried):
             attempts = [attempt for own, attempt in tried if own == name]
             attempts.sort(key=lambda attempt: attempt.passed)
-            for attempt in attempts[:_MOST_OF_A_FAMILY]:
+            for attempt in attempts[: _MOST_OF_A_FAMILY if fuel == _SHORT_CASE else 1]:
                 own = threads if attempt.passed else attempt.threads
-                self._bed.add(name, attempt.case, own, _SHORT_CASE)
+                self._bed.add(name, attempt.case, own, int(fuel))
 
     def outputs(self) -> Iterator[str]:
         """Each wrong one, unless the lines of an earlier one account for it."""
@@ -137,7 +140,11 @@ class _Investigation:
         return Origins(self._source, self._bed.mutable.sites, finding) if finding else None
 
     def _failing(self, name: str) -> list[Test]:
-        return [test for test in self._bed.tests if test.item == name and not test.passed]
+        """A race is the same bug in whichever family it shows."""
+        own = [test for test in self._bed.tests if test.item == name and not test.passed]
+        race = own[0].finding if own and own[0].finding and own[0].finding.kind == "race" else None
+        alike = (t for t in self._bed.tests if race and _is_same(t.finding, race) and t not in own)
+        return [*own, *alike]
 
     def _only_in_failing(self, tests: list[Test]) -> Iterator[Site]:
         """Sites that every failing test reaches, and no passing one."""
@@ -181,7 +188,7 @@ class _Investigation:
             near = dict.fromkeys(feeding_only(self._bed.mutable.sites, wrong[0], right), 0) | near
             if failing[0].attempt.mismatches[0].unwritten.any():
                 near = deciding_what_is_written(self._bed.mutable.sites, wrong[0]) | near
-        lines = [place.line for place in finding.locations] if finding else []
+        lines = [(p.callers or [p])[-1].line for p in finding.locations] if finding else []
         given = {
             (cell.name, number)
             for cell in self._source.cells
@@ -189,10 +196,14 @@ class _Investigation:
             if text.strip() in self._given
         }
 
+        nearest = {(s.cell, s.line): s for s in sorted(near, key=near.__getitem__, reverse=True)}
+
         def prior(mutant: Mutant) -> float:
             site = mutant.site
             if (site.cell, site.line) in given:
                 return 0.02
+            if site.choices:  # it stands for a value of its line
+                site = nearest.get((site.cell, site.line), site)
             if mutant.change != "barrier":
                 return 1 + 10 / (1 + near[site]) if site in near else 0.2 if site in hiding else 1
             if not (finding and finding.kind in ("race", "uninitialized", "unwaited")):

@@ -88,14 +88,15 @@ class Testbed:
     def has_time(self) -> bool:
         return time.monotonic() < self.deadline
 
-    def _probe(self, mutable: MutableProgram, case: Case, threads: int) -> Attempt:
+    def _require_time(self) -> None:
         if time.monotonic() > self.deadline + _SECONDS_TO_FINISH:
             raise TimeoutError
-        return replace(self._answer, program=mutable.program).probe(case, threads=threads)
 
     def run(self, test: Test) -> Attempt:
         """As `mutable` has just been set."""
-        return self._probe(self.mutable, test.case, test.threads)
+        self._require_time()
+        answer = replace(self._answer, program=self.mutable.program)
+        return answer.probe(test.case, threads=test.threads)
 
     def add(self, item: str, case: Case, threads: int, fuel: int) -> None:
         """A case that needs more than `fuel` is left out, unless it is the first."""
@@ -133,8 +134,11 @@ class Testbed:
     def _try(self, mutable: MutableProgram, numbers: Iterable[int], test: Test) -> None:
         for number in numbers:
             mutable.as_mutant(self.mutants[number], test.fuel)
-            passed = is_clean(self._probe(mutable, test.case, test.threads))
-            test.results[self._change(number, test)] = passed, number
+            answer = replace(self._answer, program=mutable.program).sharing_calls()
+            self._require_time()
+            for each in (t for t in self.tests if t.visits is test.visits):  # of the same call
+                passed = is_clean(answer.probe(each.case, threads=each.threads))
+                each.results[self._change(number, each)] = passed, number
 
     def is_known(self, number: int, test: Test) -> bool:
         return (change := self._change(number, test)) in test.results or not change

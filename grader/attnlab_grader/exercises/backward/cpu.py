@@ -54,7 +54,8 @@ def _traffic_at(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
     p = _problem(rng, D=_HEAD, **sizes)
     counts = probe(p.case(int(rng.integers(2**63))), cache_bytes=GRADING_CACHE_BYTES)
     limit = int(BYTES_A_PRODUCT * p.Hq * visible_keys(p.Lq, p.Lk, p.causal).sum() * p.D)
-    name, most = max(counts.traffic_by_tensor.items(), key=lambda pair: pair[1])
+    own = {"your buffers": counts.traffic_bytes - sum(counts.traffic_by_tensor.values())}
+    name, most = max((counts.traffic_by_tensor | own).items(), key=lambda pair: pair[1])
     text = (
         f"{format_bytes(counts.traffic_bytes)} of {format_bytes(limit)} at Lq={p.Lq}, Lk={p.Lk} "
         f"(most for {name}: {format_bytes(most)})"
@@ -116,7 +117,8 @@ _BUDGETS = [
         4,
         _traffic,
         "A long tensor is fetched again for every row of the other side. In each pass, use a tile "
-        "of keys for a whole tile of queries before you move on.",
+        "of keys for a whole tile of queries before you move on. If you do, then your "
+        "tiles and buffers together overflow the cache: make them smaller.",
         (*BASICS, "memory"),
         variants=[
             partial(_traffic_at, Hq=2, Lq=16, Lk=_LONG, **_OTHERWISE),
@@ -125,7 +127,7 @@ _BUDGETS = [
     ),
     Budget(
         "spread",
-        f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of one thread's work, "
+        f"the busiest of {THREADS} threads does at most {BUSIEST_SHARE:.0%} of the whole work, "
         f"both for one head with an Lq and an Lk of {_SPREAD_LENGTH}, and for {_MANY} short heads; "
         "also for many batches, with a mask and shared KV heads",
         4,

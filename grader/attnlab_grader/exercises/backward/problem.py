@@ -109,6 +109,11 @@ class Backward(Prefill):
         rows = {"q": queries * self.D, "d_out": queries * self.Dv}
         return rows | {"k": keys * self.D, "v": keys * self.Dv, "out": 0, "lse": 0}
 
+    @property
+    def traits(self) -> tuple[bool, ...]:
+        """With one key, dq and dk are 0 whatever the inputs, which says little."""
+        return *super().traits, self.Lk > 1
+
     def _changes(self) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "group", {"Hkv": self.Hq}
         yield "mask", {"causal": False}

@@ -62,13 +62,16 @@ class Origins:
         here = _HERE.get(finding.kind, "this is where it was found")
         seen = [Evidence(place.cell, place.line, here) for place in reversed(finding.locations)]
         if finding.kind == "race":
+            yield from self._skipped_barriers()
             yield from self._shared_variables()
         if finding.kind == "unwaited":
             yield from self._matching(_WAITS, "this decides which copies have been waited for")
         if finding.kind == "barrier":
             yield from self._early_exits()
         if finding.reason in ("unwritten", "copy-unwritten", "unwritten-on-host"):
-            yield from self._fills()
+            memory = str(finding.fields.get("memory"))
+            is_shared = any("__shared__" in s.declaration and s.text == memory for s in self._sites)
+            yield from islice(writers(self._sites, memory), 2) if is_shared else self._fills()
         if finding.kind == "out-of-bounds":
             for line in islice(self._made_from(self._shared_sizes, "size of shared memory"), 1):
                 yield replace(line, cause=_SHARED_SIZE)
@@ -108,6 +111,15 @@ class Origins:
         fills = list(self._matching(pattern, "this fills device memory, and some is left unset"))
         yield from fills or self._matching("<<<", "nothing has filled the memory before this")
 
+    def _skipped_barriers(self) -> Iterator[Evidence]:
+        lines = {(place.callers or [place])[-1].line for place in self.finding.locations}
+        loops = self._matching(r"#\s*pragma\s+omp.*\bnowait", "no thread waits at the end of this")
+        for loop in [loop for loop in loops if len(lines) > 1 and loop.line < min(lines)][-1:]:
+            cause = (
+                f"Threads go on from line {loop.line}'s work before the others have finished it."
+            )
+            yield replace(loop, name="missing-wait", cause=cause)
+
     def _early_exits(self) -> Iterator[Evidence]:
         reached = max((place.line for place in self.finding.locations), default=0)
         exits = self._matching(r"\b(return|continue|break)\s*;", "a thread can leave here first")
@@ -146,13 +158,17 @@ class Origins:
                 yield _place(site, f"the {noun} depends on {quoted(site)}, and this decides {what}")
 
 
+def _is_memory(site: Site) -> bool:
+    return site.position is not None or "__shared__" in site.declaration
+
+
 def _stores_to(sites: Sequence[Site], output: str) -> list[Site]:
-    """Through any pointer or view that is made from that argument."""
+    """Through any pointer or view that is made from that argument or shared array."""
     slicer, stores = Slicer(sites), []
     for site in (site for site in sites if site.form == "assigned" and site.operands):
         if (variable := site.variable) and site.text != variable.text:
             sources = slicer.distances([variable], through_stores=False)
-            if any(source.text == output and source.position is not None for source in sources):
+            if any(source.text == output and _is_memory(source) for source in sources):
                 stores.append(site)
     return stores
 

@@ -80,7 +80,10 @@ class StatementMutator(ValueMutator):
         if site.form in _SWITCHES:
             change, weight = _SWITCHES[site.form]
             # The end of a block is where a barrier is most often forgotten.
-            yield Mutant(site, change, weight * (1 + (site.text == "after")), (set_to(site, 1),))
+            weight *= 1 + (site.text == "after")
+            if change == "barrier":  # one in an inner loop can stand in for an outer loop's
+                weight *= 0.8 ** max(len(site.context.passes) - 2, 0)
+            yield Mutant(site, change, weight, (set_to(site, 1),))
         elif site.form == "exit":
             yield from self._guards(site)
         elif site.form == "variable" and site.is_unset:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 from attnlab.backends.mutation.journal import (
     CONSTANT,
@@ -83,6 +83,7 @@ class ValueMutator(Mutator):
             yield from (
                 (0.3, [rule]) for rule in (_negated(site), set_to(site, 0), set_to(site, 1))
             )
+            yield from self._with_a_bound(site)
         elif kind in (Kind.POINTER, Kind.OBJECT):
             tag = self._tags[site.number]
             twins = [d for d in self._donors(site, [kind]) if self._tags[d.number] == tag]
@@ -90,6 +91,17 @@ class ValueMutator(Mutator):
                 yield 0.5 / len(twins), [Rule(site.number, Op.COPY, operand_of(twin))]
         elif kind in (*INTEGERS, *REALS):
             yield from ((weight, [rule]) for weight, rule in self._of_number(site))
+
+    def _with_a_bound(self, test: Site) -> Iterator[tuple[float, Iterable[Rule]]]:
+        """A whole condition may lack `&& j < n`, for an index j that it has."""
+        if test.parent or test.role not in ("condition", "bound"):
+            return
+        variables = [donor for donor in self._donors(test, INTEGERS) if donor.form == "variable"]
+        bounds = [v for v in variables if len(v.context.passes) <= 1 and not v.is_counter]
+        used = {part.variable for part in test.within() if part.form == "name"}
+        for index, bound in product((v for v in variables if v in used), bounds):
+            rule = Rule(test.number, Op.AND_LESS, operand_of(index), operand_of(bound))
+            yield 0.5 / len(bounds) ** 0.75, [rule]
 
     def _of_number(self, site: Site) -> Iterator[tuple[float, Rule]]:
         is_real = self._kind(site) in REALS
@@ -117,6 +129,8 @@ class ValueMutator(Mutator):
                     yield weight, Rule(site.number, operation, SELF, operand_of(donor))
         if is_real:
             yield from ((0.7 if is_literal else 0.02, set_to(site, start)) for start in STARTS)
+            if site.callee:  # a factor that one caller does not need
+                yield 0.15, set_to(site, 1)
             yield 0.15, applied(site, Op.MULTIPLY, -1)
             yield 0.05, Rule(site.number, Op.DIVIDE, CONSTANT, SELF, 1)
             yield from ((0.08, applied(site, op, _LOG2_E)) for op in (Op.MULTIPLY, Op.DIVIDE))

@@ -26,7 +26,8 @@ enum Operand : int32_t { kSelf, kConstant, kLast, kLive };
 enum Operation : int32_t {
   kCopy, kAdd, kSubtract, kMultiply, kDivide, kModulo, kCeilDivide, kMin, kMax,
   kLess, kLessEqual, kGreater, kGreaterEqual, kEqual, kNotEqual,
-  kExp, kExp2, kLog, kSqrt, kAbs, kUnlessNan, kUnlessInfinite, kStore, kOverflows, kLookUp, kScale
+  kExp, kExp2, kLog, kSqrt, kAbs, kUnlessNan, kUnlessInfinite, kStore, kOverflows, kLookUp, kScale,
+  kAndLess
 };
 // clang-format on
 
