@@ -65,3 +65,10 @@ def test_one_bug_in_two_gradients_is_one_failure(searching):
     first = verdict.suspects[0]
     assert (first.place.line, first.outputs) == (line_of(code, "dp + head"), ("dk", "dq"))
     assert len(verdict.failures()) == 1 and len(verdict.suspects) <= 3
+
+
+def test_the_case_that_shows_a_race_is_judged_by_every_output():
+    """Or leaving dq out altogether would pass for a repair of its race."""
+    verdict = check_source(NAME, edited(NAME, ("#pragma omp atomic", ""), style="atomics"))
+    ((names, failure),) = verdict.failures()
+    assert (names, list(failure.example.case.expected)) == (["race"], ["dq", "dk", "dv"])

@@ -52,11 +52,12 @@ cpu(
 cpu(
     "no wait for the row terms",
     ITS_LINE,
-    "#pragma omp parallel for collapse(3) schedule(dynamic) for (int64_t b = 0; b < B; ++b) { for (int64_t h = 0;",
-    "#pragma omp parallel\n{\n#pragma omp for collapse(3) nowait\nfor (int64_t b = 0; b < B; ++b) {\nfor (int64_t h = 0;",
-    "#pragma omp parallel for",
-    "#pragma omp for",
-    "dv[b][h_kv]); } } } }",
-    "dv[b][h_kv]);\n}}}}}",
+    *(
+        "#pragma omp parallel for for (int row",
+        "#pragma omp parallel\n{\n#pragma omp for nowait\nfor (int row",
+    ),
+    *("#pragma omp parallel for", "#pragma omp for"),
+    *("dv_sum[(j - j0) * Dv + d];", "dv_sum[(j - j0) * Dv + d]; }"),
+    style="atomics",
 )
 cpu("a bound left out", ITS_LINE, "t < Bc && j < Lk &&", "t < Bc &&", style="atomics")

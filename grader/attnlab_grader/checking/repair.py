@@ -170,14 +170,16 @@ class Search:
         return sorted(useful, key=lambda r: (not r.is_whole, -len(r.fixed), -r.likelihood))
 
 
-def best_partial(bed: Testbed, repairs: Sequence[Repair]) -> Iterator[tuple[Repair, int, int]]:
+def best_partial(
+    bed: Testbed, tests: Sequence[Test], repairs: Sequence[Repair]
+) -> Iterator[tuple[Repair, int, int]]:
     """Those that do more good than harm, best first, with how many tests they fix and break."""
     first = {repair.line: repair for repair in reversed(repairs)}
     scored = []
     for repair in [repair for repair in repairs if first[repair.line] is repair][:_MOST_PARTIAL]:
         if bed.has_time:
-            changed = [t.passed for t in bed.tests if bed.passes(repair.number, t) != t.passed]
+            changed = [t.passed for t in tests if bed.passes(repair.number, t) != t.passed]
             scored.append((repair, changed.count(False), changed.count(True)))
-    failing = sum(not test.passed for test in bed.tests)
+    failing = sum(not test.passed for test in tests)
     useful = (each for each in scored if each[1] > each[2] and 6 * each[1] >= failing)
     return iter(sorted(useful, key=lambda each: each[2] - each[1]))

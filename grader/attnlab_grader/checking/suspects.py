@@ -159,8 +159,8 @@ class _Investigation:
         self, failure: Failure, peers: list[Test], nans: Iterator[Evidence], repairs: list[Repair]
     ) -> Iterator[Evidence]:
         yield from islice(nans, 1)
-        failing = sum(not test.passed for test in self._bed.tests)
-        for repair, fixed, broken in islice(best_partial(self._bed, repairs), 2):
+        failing = sum(not test.passed for test in peers)
+        for repair, fixed, broken in islice(best_partial(self._bed, peers, repairs), 2):
             if event := self._bed.first_change(repair.number, repair.fixed[0]):
                 line = evidence.explain(repair.mutant, event)
                 harm = f", and breaks {broken}" * bool(broken)

@@ -98,7 +98,7 @@ class Trial:
             return replace(result, passes_alone=True) if alone.passed else alone
         if not race or result.stop not in (None, race):
             return result
-        self.racy = self.racy or (case, race)
+        self.racy = self.racy or (case.whole or case, race)
         # Where races have points of their own, one still explains a result that is wrong.
         return result if self.exercise.race_budget and result.passed else result.stopped_by(race)
 

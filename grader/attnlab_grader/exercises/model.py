@@ -58,6 +58,7 @@ class Case:
     settings: Mapping[str, Any] = field(default_factory=dict)
     with_settings: Callable[..., "Case | None"] | None = None
     lengths: tuple[int, ...] = ()  # of the cases with these, only the first is given other settings
+    whole: "Case | None" = None  # with all its outputs, if this is judged by one
 
     def only(self, output: str) -> "Case":
         """The same call, judged by one output, as are the cases that it leads to."""
@@ -65,6 +66,7 @@ class Case:
             return self
         return replace(
             self,
+            whole=self.whole or self,
             expected={output: self.expected[output]},
             smaller=lambda: (case.only(output) for case in self.smaller()),
             without=lambda: ((cause, case.only(output)) for cause, case in self.without()),

@@ -32,7 +32,7 @@ _OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": 
 
 
 def _problem(rng: Rng, **sizes: Any) -> Backward:
-    return Backward(**{"tile_q": 32, "tile_k": 32} | drawn(rng, **sizes))
+    return Backward(tile_q=32, tile_k=32, **drawn(rng, **sizes))
 
 
 def _case(rng: Rng, **sizes: Any) -> Case:
