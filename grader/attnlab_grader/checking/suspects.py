@@ -39,6 +39,7 @@ _MOST_OF_A_FAMILY, _MOST_COMPARED = 4, 10
 _NOT_OF_VALUES = ("stream", "leak", "host-work", "unsupported", "not-implemented", "unseen")
 _LEAVE_GARBAGE = ("barrier", "stream", "uninitialized")  # which overflows, and means nothing
 _LINES_AROUND = 2
+_SECONDS_IF_SURE = 5
 _OR_HERE = "the missing statement may also stand beside this"
 
 
@@ -105,6 +106,8 @@ class _Investigation:
         if traced and (shared := next(traced.shared_scalars(), None)):
             yield from (shared, *traced.lines())  # a repair would only keep threads idle
             return
+        if sure:  # a type or a copy is at fault, which no mutant is likely to repair
+            self._bed.deadline = min(self._bed.deadline, time.monotonic() + _SECONDS_IF_SURE)
         repairs = self._repairs(failing, traced, anomalies.before_nan if anomalies else {})
         proven = list(islice(self._proven(repairs, names, failure), MOST_SUSPECTS))
         if sure and sure[0].cause:
