@@ -167,7 +167,7 @@ def _convert_tensor(name: str, ctype: CType, value: Any) -> Strided:
         if array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ValueError(
                 f"{name} needs a gradient, and autograd cannot see into a kernel. Call it inside "
-                "a torch.autograd.Function, as lesson 15 does, or under torch.no_grad()"
+                "a torch.autograd.Function, as lesson 15 does, or use .detach()"
             )
         array = array.detach().resolve_neg()
         if ctype.dtype == "bfloat16":  # NumPy has no such type, and only the bits matter here
