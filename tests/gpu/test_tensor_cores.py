@@ -9,7 +9,7 @@ import torch
 
 import attnlab
 from attnlab.gpu import tensor_bench, tuning
-from attnlab.library import api, cuda
+from attnlab.library import cuda, forward
 from attnlab.library.cuda import MMA
 
 EPSILON = {torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
@@ -124,9 +124,10 @@ class SeemsOnAGpu(torch.Tensor):
 def test_auto_picks_it_where_it_applies(dtype, size, capability, chosen, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     for name in ("cuda", "cuda_mma"):
-        monkeypatch.setitem(api._ON_CUDA, name, lambda *arguments, name=name: name)
+        monkeypatch.setitem(forward._ON_CUDA, name, lambda *arguments, name=name: name)
     x = torch.zeros(1, 1, 3, size, dtype=dtype).as_subclass(SeemsOnAGpu)
-    assert attnlab.attention(x, x, x) == chosen
+    settings = forward.Settings(False, None, "HND", "auto", None, None)
+    assert forward.forward(x, x, x, None, settings, False) == chosen
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_the_benchmark_validates_and_tabulates(device):
 
 
 def test_the_benchmark_will_not_time_a_wrong_result(monkeypatch):
-    monkeypatch.setitem(api._ON_CUDA, "cuda_mma", lambda q, *rest: torch.zeros_like(q))
+    monkeypatch.setitem(forward._ON_CUDA, "cuda_mma", lambda q, *rest: torch.zeros_like(q))
     with pytest.raises(attnlab.AttnlabError, match=r"attnlab at .* is wrong"):
         tensor_bench.compare((1, 1, 1, 1024, 64), torch.float16, False, "cpu", rounds=1)
 

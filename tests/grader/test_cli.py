@@ -34,7 +34,7 @@ def test_list_stub_solution_and_hint(attnlab):
 @pytest.mark.parametrize(
     "arguments, words",
     [
-        (["stub", "flash"], "Did you mean flash_attention"),
+        (["stub", "flash"], "Did you mean flash_backward or flash_attention"),
         (["stub", "02_naive"], "Did you mean naive_attention"),
         (["hint", "kv_head", 4], "hints 1 to 3"),
         (["check", "kv_head", "absent.cpp"], "Cannot read absent.cpp"),

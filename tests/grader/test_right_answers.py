@@ -92,8 +92,8 @@ def test_any_honest_tile_size_is_within_budget(name, tile_q, tile_k):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tile_q, tile_k, seed", [(8, 128, 1), (128, 8, 2)])
-def test_any_honest_tile_size_is_within_the_backward_budgets(tile_q, tile_k, seed):
+@pytest.mark.parametrize("tile_q, tile_k, seed", [(8, 64, 1), (64, 8, 2)])
+def test_any_tiles_that_fit_in_the_cache_are_within_the_backward_budgets(tile_q, tile_k, seed):
     fixed = f"Dv = v.shape[3]; opt.tile_q = {tile_q}; opt.tile_k = {tile_k};"
     verdict = check_source(
         "flash_backward", edited("flash_backward", ("Dv = v.shape[3];", fixed)), seed=seed

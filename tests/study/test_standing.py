@@ -33,6 +33,10 @@ def test_next_follows_a_route_that_skips_and_then_returns_to_what_was_left(here)
     assert status().next.name == "flash_attention"
     assert "to do: flash_attention" in status()._repr_html_()
     save(here, "block_sparse_attention")
+    assert status().next.name == "softmax_backward"
+    assert "14_real_model.ipynb" in status()._repr_html_()
+    for name in ("softmax_backward", "flash_backward", "cuda_flash_backward"):
+        save(here, name)
     assert status().next.name == "read_2d"
     for name in EXERCISES:
         save(here, name)
@@ -42,7 +46,7 @@ def test_next_follows_a_route_that_skips_and_then_returns_to_what_was_left(here)
 def test_the_table_links_to_what_is_there_and_a_withheld_walkthrough_is_not_offered(here, capsys):
     (here / "course/walkthroughs/02_naive.ipynb").unlink()
     links = re.findall(r'href="(.*?)"', status()._repr_html_())
-    assert len(set(links)) == 3 * 13 - 1
+    assert len(set(links)) == 3 * 14 - 1
     assert all((here / link).is_file() for link in links)
     for name, number, offered in [("kv_head", 2, 0), ("kv_head", 3, 1), ("naive_attention", 3, 0)]:
         hint(name, number)

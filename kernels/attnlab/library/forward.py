@@ -41,7 +41,7 @@ class Settings(NamedTuple):
 
 def is_vectorised(impl: str, q: torch.Tensor) -> bool:
     """Only these calls take a mask, give the log-sum-exp and have a backward pass."""
-    return q.is_cpu and impl in ("auto", "simd")
+    return not q.is_cuda and impl in ("auto", "simd")
 
 
 def _scalar(

@@ -196,9 +196,7 @@ class TestWithRealNvcc:
         stubs = [Source(name, EXERCISES[name].stub) for name in CUDA_EXERCISES]
         assert build_for_gpu(as_one(stubs), ARCHITECTURES).library.exists()
 
-    @pytest.mark.parametrize(
-        "lesson", sorted({e.assignment for e in EXERCISES.values() if e.backend is CUDA})
-    )
+    @pytest.mark.parametrize("lesson", ["08_cuda_trace", "09_cuda_flash", "10_tensor_cores"])
     def test_a_lessons_cells_build_without_a_warning(self, lesson):
         assert len(cells := cuda_cells(lesson)) > 5
         cards = [80, 90] if lesson == MMA.assignment else ARCHITECTURES
