@@ -1,6 +1,7 @@
 import contextlib
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ os.environ["ATTNLAB_SEARCH_SECONDS"] = "0"
 # Tests run side by side, and idle OpenMP threads that spin would starve their neighbours.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+sys.modules.setdefault("rfc3987_syntax", None)  # as attnlab_grader.commands does
 
 # tests/gpu runs on hosts that have pytest and no hypothesis.
 if importlib.util.find_spec("hypothesis"):

@@ -56,7 +56,8 @@ def _forked_main(module, arguments, cwd, env, log):
 def run_nbgrader(*arguments, cwd, env):
     """In a process of its own, forked from one that has spent the seconds to import nbgrader."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["nbgrader.apps", "attnlab_grader.nbgrader_plugins"])
+    ours = "attnlab_grader.commands", "attnlab_grader.nbgrader_plugins"
+    context.set_forkserver_preload([*ours, "nbgrader.apps"])
     with tempfile.NamedTemporaryFile("r") as log:
         details = ("nbgrader", list(map(str, arguments)), cwd, {**os.environ, **env}, log.name)
         process = context.Process(target=_forked_main, args=details)

@@ -106,7 +106,8 @@ class _Investigation:
         if traced and (shared := next(traced.shared_scalars(), None)):
             yield from (shared, *traced.lines())  # a repair would only keep threads idle
             return
-        if sure:  # a type or a copy is at fault, which no mutant is likely to repair
+        sure += traced.skipped_barriers() if traced else ()
+        if sure:  # a type, a copy or a pragma is at fault, which no mutant repairs
             self._bed.deadline = min(self._bed.deadline, time.monotonic() + _SECONDS_IF_SURE)
         repairs = self._repairs(failing, traced, anomalies.before_nan if anomalies else {})
         proven = list(islice(self._proven(repairs, names, failure), MOST_SUSPECTS))

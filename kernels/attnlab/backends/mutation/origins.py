@@ -62,7 +62,6 @@ class Origins:
         here = _HERE.get(finding.kind, "this is where it was found")
         seen = [Evidence(place.cell, place.line, here) for place in reversed(finding.locations)]
         if finding.kind == "race":
-            yield from self._skipped_barriers()
             yield from self._shared_variables()
         if finding.kind == "unwaited":
             yield from self._matching(_WAITS, "this decides which copies have been waited for")
@@ -111,8 +110,10 @@ class Origins:
         fills = list(self._matching(pattern, "this fills device memory, and some is left unset"))
         yield from fills or self._matching("<<<", "nothing has filled the memory before this")
 
-    def _skipped_barriers(self) -> Iterator[Evidence]:
+    def skipped_barriers(self) -> Iterator[Evidence]:
         lines = {(place.callers or [place])[-1].line for place in self.finding.locations}
+        if self.finding.kind != "race":
+            return
         loops = self._matching(r"#\s*pragma\s+omp.*\bnowait", "no thread waits at the end of this")
         for loop in [loop for loop in loops if len(lines) > 1 and loop.line < min(lines)][-1:]:
             cause = (
