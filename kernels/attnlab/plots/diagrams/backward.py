@@ -91,6 +91,6 @@ def losses(runs: Mapping[str, Sequence[float]]) -> None:
             gap = np.maximum(abs(np.subtract(own, first)), 1e-7)
             right.semilogy(gap, dashes, color=colour, linewidth=width, label=name)
     left.set(xlabel="step", ylabel="loss (nats a character)")
-    right.set(xlabel="step", ylabel=f"distance from {first_name}'s loss (nats)")
+    right.set(xlabel="step", ylabel=f"distance from {first_name}'s loss (nats)", ylim=(5e-8, 5))
     left.legend()
     plt.show()
