@@ -192,7 +192,7 @@ class _Investigation:
             near = dict.fromkeys(feeding_only(self._bed.mutable.sites, wrong[0], right), 0) | near
             if failing[0].attempt.mismatches[0].unwritten.any():
                 near = deciding_what_is_written(self._bed.mutable.sites, wrong[0]) | near
-        lines = [(p.callers or [p])[-1].line for p in finding.locations] if finding else []
+        lines = origins.outermost_lines if origins else set()
         given = {
             (cell.name, number)
             for cell in self._source.cells

@@ -8,6 +8,7 @@ import torch
 from attnlab.library.native import built
 from attnlab.library.simd import additive
 from attnlab.running.arguments import Options
+from attnlab.running.in_process import view_words
 
 ASSIGNMENT = "15_backward"
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -49,7 +50,7 @@ def backward(
         d_lse = None if d_lse is None else d_lse.resolve_neg()
         words: list[int] = []
         for x, rank in (*((x, 4) for x in tensors), (mask, 4), (lse, 3), (d_lse, 3)):
-            words += (0,) * (1 + 2 * rank) if x is None else (x.data_ptr(), *x.shape, *x.stride())
+            words += [0] * (1 + 2 * rank) if x is None else view_words(x)
         kernel = built("simd_backward", ASSIGNMENT, q.dtype)
         kernel.call_packed(
             _pack(*words, *_option_words(causal, scale, q.shape[3])), torch.get_num_threads()

@@ -29,7 +29,7 @@ def recall(
         if q.is_neg() or k.is_neg() or v.is_neg():  # those are copied, which changes their strides
             return None, None
         # The key has the types too: causal=1 is invalid, but equals causal=True.
-        kind = _kind_of(q), _kind_of(k), _kind_of(v), settings, *map(type, settings)
+        kind = _kind_of(q), _kind_of(k), _kind_of(v), *settings, *map(type, settings)
         return kind, _plans.get(kind)
     except (AttributeError, TypeError, RuntimeError):  # the caller's checks will name the cause
         return None, None

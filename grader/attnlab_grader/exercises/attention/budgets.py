@@ -1,6 +1,6 @@
 """Technique, graded by counting. docs/checker.md gives the reasons for these numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,7 @@ THREADS = 4
 
 
 # Each of these is the opposite of what a budget's plain case has.
-_OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": NHD}
+OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": NHD}
 _IN_ANY_SETTING = "also with a mask, shared KV heads, batches and other sizes"
 
 _LENGTH, _HEAD = Sizes(600, 680), Sizes(30, 34)
@@ -91,10 +91,10 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
     queries = Sizes(triangle, triangle + 10)  # no fewer, so that every key is needed
     variants: list[Measure] = [
         at(Lq=queries, Lk=triangle, D=48, Dv=Sizes(44, 48), causal="top_left"),
-        at(B=2, Hq=2, Lq=Sizes(16, 20), Lk=keys, D=_HEAD, **_OTHERWISE),
+        at(B=2, Hq=2, Lq=Sizes(16, 20), Lk=keys, D=_HEAD, **OTHERWISE),
     ]
     if not has_probs:
-        variants.append(partial(_one_pass, **_FEW_QUERIES, **_OTHERWISE))
+        variants.append(partial(_one_pass, **_FEW_QUERIES, **OTHERWISE))
         variants.append(partial(_one_pass, Lk=Sizes(20_000, 24_000), **RISING))
     return Budget(
         "traffic",
@@ -120,15 +120,18 @@ def traffic(points: int, *, has_probs: bool, requires: tuple[str, ...]) -> Budge
     )
 
 
+def linear_scratch(probe: Probe, case_of: Callable[[int], Case], length: int, unit: str) -> Reading:
+    """From a case of that length to one of twice it. `unit` says what the length counts."""
+    short, long = (probe(case_of(n), threads=THREADS).scratch_bytes for n in (length, 2 * length))
+    each = (long - short) / length / THREADS
+    text = f"{format_bytes(short)}, then {format_bytes(long)}: {each:.1f} bytes a {unit} a thread"
+    return Reading(each <= BYTES_A_KEY and long <= THREADS * SCRATCH_BYTES_A_THREAD, text)
+
+
 def _linear_memory(probe: Probe, rng: Rng, lengths: Sizes = _SHORT, **settings: Any) -> Reading:
     keys, size = lengths.draw(rng), _SMALL_HEAD.draw(rng)
-    short, long = (
-        probe(_case(rng, **{"Lq": n, "Lk": n, "D": size} | settings), threads=THREADS).scratch_bytes
-        for n in (keys, 2 * keys)
-    )
-    per_key = (long - short) / keys / THREADS
-    text = f"{format_bytes(short)}, then {format_bytes(long)}: {per_key:.1f} bytes a key a thread"
-    return Reading(per_key <= BYTES_A_KEY and long <= THREADS * SCRATCH_BYTES_A_THREAD, text)
+    sizes = {"D": size} | settings
+    return linear_scratch(probe, lambda n: _case(rng, Lq=n, Lk=n, **sizes), keys, "key")
 
 
 LINEAR_MEMORY = Budget(
@@ -141,7 +144,7 @@ LINEAR_MEMORY = Budget(
     "The kernel holds many rows of scores at once. Finish one query before you start the next, in "
     "one buffer of Lk floats for each thread, and free what you allocate.",
     BASICS,
-    variants=[partial(_linear_memory, lengths=Sizes(64, 80), B=2, Hq=2, D=9, **_OTHERWISE)],
+    variants=[partial(_linear_memory, lengths=Sizes(64, 80), B=2, Hq=2, D=9, **OTHERWISE)],
 )
 
 
@@ -178,7 +181,7 @@ CONSTANT_MEMORY = Budget(
     "one tile of keys only, and for each query just its maximum and its sum.",
     BASICS,
     variants=[
-        partial(_growth_with_keys, longer=Sizes(1100, 1200), Lq=2, Lk=600, Hq=2, D=12, **_OTHERWISE)
+        partial(_growth_with_keys, longer=Sizes(1100, 1200), Lq=2, Lk=600, Hq=2, D=12, **OTHERWISE)
     ],
 )
 
@@ -226,7 +229,7 @@ def busiest_share(counts: Counts, case: Case) -> float:
 
 
 def _spread_at(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
-    case = _case(rng, Lk=Sizes(14, 18), **sizes, **_OTHERWISE)
+    case = _case(rng, Lk=Sizes(14, 18), **sizes, **OTHERWISE)
     share = busiest_share(on_threads(probe, case), case)
     return Reading(share <= BUSIEST_SHARE, f"{share:.0%}")
 
@@ -256,12 +259,16 @@ SPREAD = Budget(
 )
 
 
-def _race_free(probe: Probe, rng: Rng) -> Reading:
-    grouped = _case(rng, B=2, Hq=4, Hkv=2, Lq=Sizes(36, 44), Lk=Sizes(20, 28))
-    for case in [grouped, *(case for _, case in _shapes(rng))]:
+def first_race(probe: Probe, cases: Iterable[Case]) -> Reading:
+    for case in cases:
         if race := on_threads(probe, case, find_races=True).finding("race"):
             return Reading(False, f"a race at {case.description}", race)
     return Reading(True, "none found")
+
+
+def _race_free(probe: Probe, rng: Rng) -> Reading:
+    grouped = _case(rng, B=2, Hq=4, Hkv=2, Lq=Sizes(36, 44), Lk=Sizes(20, 28))
+    return first_race(probe, [grouped, *(case for _, case in _shapes(rng))])
 
 
 RACE_FREE = Budget(

@@ -12,15 +12,17 @@ from attnlab.units import format_bytes
 from attnlab_grader.exercises.attention.budgets import (
     BUSIEST_SHARE,
     BYTES_A_KEY,
+    OTHERWISE,
     SCRATCH_BYTES_A_THREAD,
     THREADS,
+    first_race,
+    linear_scratch,
     on_threads,
 )
 from attnlab_grader.exercises.backward.families import BASICS, families
 from attnlab_grader.exercises.backward.mistakes import MISTAKES
 from attnlab_grader.exercises.backward.problem import Backward
 from attnlab_grader.exercises.builders import Sizes, both, drawn
-from attnlab_grader.exercises.layouts import NHD
 from attnlab_grader.exercises.model import Budget, Case, Exercise, Probe, Reading
 
 Rng = np.random.Generator
@@ -28,7 +30,6 @@ Rng = np.random.Generator
 BYTES_A_PRODUCT = 2.5  # for each visible pair and column
 _LENGTH, _LONG, _SHORT, _HEAD = Sizes(96, 112), Sizes(420, 460), Sizes(30, 32), Sizes(30, 32)
 _SPREAD_LENGTH, _MANY = Sizes(496, 512), Sizes(96, 104)
-_OTHERWISE: dict[str, Any] = {"causal": "bottom_right", "scale": 0.3, "layout": NHD}
 
 
 def _problem(rng: Rng, **sizes: Any) -> Backward:
@@ -41,13 +42,7 @@ def _case(rng: Rng, **sizes: Any) -> Case:
 
 def _memory(probe: Probe, rng: Rng, **settings: Any) -> Reading:
     length = _LENGTH.draw(rng)
-    short, long = (
-        probe(_case(rng, Lq=n, Lk=n, D=1, **settings), threads=THREADS).scratch_bytes
-        for n in (length, 2 * length)
-    )
-    each = (long - short) / length / THREADS
-    text = f"{format_bytes(short)}, then {format_bytes(long)}: {each:.1f} bytes a token a thread"
-    return Reading(each <= BYTES_A_KEY and long <= THREADS * SCRATCH_BYTES_A_THREAD, text)
+    return linear_scratch(probe, lambda n: _case(rng, Lq=n, Lk=n, D=1, **settings), length, "token")
 
 
 def _traffic_at(probe: Probe, rng: Rng, **sizes: Any) -> Reading:
@@ -87,12 +82,9 @@ def _race_free(probe: Probe, rng: Rng) -> Reading:
     shapes: list[dict[str, Any]] = [
         {"Hq": 8, "Hkv": 2, "Lq": 4, "Lk": 4},
         {"Lq": Sizes(136, 144), "Lk": Sizes(136, 144), "D": 1},
-        {"B": 2, "Hq": 4, "Hkv": 2, "Lq": Sizes(36, 44), "Lk": Sizes(36, 44), "D": 2, **_OTHERWISE},
+        {"B": 2, "Hq": 4, "Hkv": 2, "Lq": Sizes(36, 44), "Lk": Sizes(36, 44), "D": 2, **OTHERWISE},
     ]
-    for case in (_case(rng, **shape) for shape in shapes):
-        if race := on_threads(probe, case, find_races=True).finding("race"):
-            return Reading(False, f"a race at {case.description}", race)
-    return Reading(True, "none found")
+    return first_race(probe, (_case(rng, **shape) for shape in shapes))
 
 
 _ALSO = "also with a mask and shared KV heads"
@@ -107,7 +99,7 @@ _BUDGETS = [
         "P or dS is stored for many whole rows or columns. Recompute each pair from lse when you "
         "need it, and keep one tile at most.",
         BASICS,
-        variants=[partial(_memory, Hq=2, **_OTHERWISE)],
+        variants=[partial(_memory, Hq=2, **OTHERWISE)],
     ),
     Budget(
         "traffic",
@@ -121,7 +113,7 @@ _BUDGETS = [
         "tiles and buffers together overflow the cache: make them smaller.",
         (*BASICS, "memory"),
         variants=[
-            partial(_traffic_at, Hq=2, Lq=16, Lk=_LONG, **_OTHERWISE),
+            partial(_traffic_at, Hq=2, Lq=16, Lk=_LONG, **OTHERWISE),
             partial(_traffic_at, Lq=_LONG, Lk=_SHORT, causal="top_left"),
         ],
     ),
@@ -136,7 +128,7 @@ _BUDGETS = [
         "each pass, share out batches, heads and tiles together.",
         (*BASICS, "memory"),
         variants=[
-            partial(_spread_at, about="many batches", B=_MANY, Hq=2, Lq=6, Lk=6, **_OTHERWISE)
+            partial(_spread_at, about="many batches", B=_MANY, Hq=2, Lq=6, Lk=6, **OTHERWISE)
         ],
     ),
     Budget(

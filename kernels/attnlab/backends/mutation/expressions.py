@@ -117,12 +117,16 @@ class ExpressionWriter:
         """`written` is the node, in which a mutant may put one of the twins for `name`."""
         if not twins or self.is_left_alone(node.start_byte):
             return written
-        point = self.site("twin", name.start_byte, self.parsed.text(name), choices=len(twins))
         before = self.parsed.between(node.start_byte, name.start_byte)
         after = self.parsed.between(name.end_byte, node.end_byte)
-        for number, twin in enumerate(twins, 1):
-            other = " ".join(code_only(before + twin + after).split())
-            written = f"({HOOK}value({point.number}, 0) == {number} ? {other} : {written})"
+        return self._or_one_of("twin", name, [before + twin + after for twin in twins], written)
+
+    def _or_one_of(self, form: Form, node: Node, others: list[str], written: str) -> str:
+        """A mutant may choose one of these texts, which have no hooks, in place of `written`."""
+        point = self.site(form, node.start_byte, self.parsed.text(node), choices=len(others))
+        for number, other in enumerate(others, 1):
+            plain = " ".join(code_only(other).split())
+            written = f"({HOOK}value({point.number}, 0) == {number} ? {plain} : {written})"
         return written
 
     def _across_the_warp(self, node: Node, site: Site, written: str) -> str:
@@ -132,12 +136,9 @@ class ExpressionWriter:
                 point = self.site("reduction", node.start_byte, site.text, choices=2)
                 return f"{HOOK}reduced({point.number}, {written})"
         elif _SHUFFLE.fullmatch(site.operator):
-            point = self.site("shuffle", node.start_byte, site.text, choices=3)
-            choice = f"{HOOK}value({point.number}, 0)"
-            plain = " ".join(code_only(self.parsed.text(node)).split())
-            for number, kind in enumerate(("xor_", "down_", ""), 1):
-                other = _SHUFFLE.sub(f"__shfl_{kind}sync", plain, count=1)
-                written = f"({choice} == {number} ? {other} : {written})"
+            text, kinds = code_only(self.parsed.text(node)), ("xor_", "down_", "")
+            others = [_SHUFFLE.sub(f"__shfl_{kind}sync", text, count=1) for kind in kinds]
+            return self._or_one_of("shuffle", node, others, written)
         return written
 
     def _operator(self, node: Node) -> str:

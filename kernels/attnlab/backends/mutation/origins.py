@@ -46,6 +46,11 @@ class Origins:
         launched = slicer.distances(site for site in sites if site.role == "launch")
         self.hiding = launched.keys() - self.distances.keys() if finding.kind == "race" else set()
 
+    @property
+    def outermost_lines(self) -> set[int]:
+        """Of each place at which it was seen, or of the outermost call that led there."""
+        return {(place.callers or [place])[-1].line for place in self.finding.locations}
+
     def _on(self, places: Sequence[Location]) -> list[Site]:
         lines = {(place.cell, place.line) for place in places}
         return [site for site in self._sites if (site.cell, site.line) in lines]
@@ -111,9 +116,9 @@ class Origins:
         yield from fills or self._matching("<<<", "nothing has filled the memory before this")
 
     def skipped_barriers(self) -> Iterator[Evidence]:
-        lines = {(place.callers or [place])[-1].line for place in self.finding.locations}
         if self.finding.kind != "race":
             return
+        lines = self.outermost_lines
         loops = self._matching(r"#\s*pragma\s+omp.*\bnowait", "no thread waits at the end of this")
         for loop in [loop for loop in loops if len(lines) > 1 and loop.line < min(lines)][-1:]:
             cause = (
