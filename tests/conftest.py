@@ -44,7 +44,7 @@ def pytest_configure(config):
         from attnlab.library import native
         from tests.kernels.neon import NeonKernel
 
-        native.InProcessKernel = NeonKernel
+        native.TunedKernel = NeonKernel
 
 
 def pytest_collection_modifyitems(config, items):
@@ -90,3 +90,13 @@ def break_compiler(shared, tmp_path, monkeypatch):
         path.unlink()
 
     return broken
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    import torch
+
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

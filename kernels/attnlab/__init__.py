@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from attnlab.kernel import CudaKernel as CudaKernel
     from attnlab.kernel import Kernel as Kernel
     from attnlab.library.api import attention as attention
+    from attnlab.library.api import varlen_attention as varlen_attention
     from attnlab.library.block_sparse import block_sparse_attention as block_sparse_attention
     from attnlab.library.block_sparse import window_blocks as window_blocks
     from attnlab.library.cuda import trace as trace
@@ -68,6 +69,7 @@ _HOMES = {
     "sparq_oracle": "oracles.sparq",
     "time_call": "running.clock",
     "trace": "library.cuda",
+    "varlen_attention": "library.api",
     "window_blocks": "library.block_sparse",
 }
 _SUBPACKAGES = ("huggingface", "plots")

@@ -109,7 +109,7 @@ flash("heads by modulo", "gqa-modulo", "h / (q.shape[1] / k.shape[1])", "h % k.s
 flash(
     "empty row divided",
     "empty-row",
-    "visible > 0 ? acc[c] / running_sum : 0.0f",
+    "running_sum != 0.0f ? acc[c] / running_sum : 0.0f",
     "acc[c] / running_sum",
 )
 flash(

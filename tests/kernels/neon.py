@@ -1,4 +1,4 @@
-"""Stands in for InProcessKernel under `pytest --neon`: cross-compiles, and calls through qemu."""
+"""Stands in for TunedKernel under `pytest --neon`: cross-compiles, and calls through qemu."""
 
 import ctypes
 import struct
@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from attnlab.building.toolchain import INCLUDE_DIRECTORY, OPTIMISATION, STANDARD
-from attnlab.running.in_process import InProcessKernel
+from attnlab.library.native import TunedKernel
 from attnlab.running.signature import Kind
 
 COMPILER, QEMU = "aarch64-linux-gnu-g++", "qemu-aarch64"
@@ -24,19 +24,22 @@ def blocks_of(types, words):
             last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
             if words[at] and all(shape):
                 yield at, (last + 1) * ELEMENT_BYTES[element], kind == Kind.VIEW
-        elif kind == Kind.CONST_POINTER:  # the page table, whose indptr ends with its pages
-            sequences = words[1]
-            pages = ctypes.c_int64.from_address(words[at] + 8 * sequences).value
-            yield at, 8 * (2 * sequences + 1 + pages), False
         at += 4 if kind == Kind.OPTIONS else 1 + 2 * rank
 
 
-class NeonKernel(InProcessKernel):
+class NeonKernel(TunedKernel):
     def __init__(self, source):
         self._lock = threading.Lock()
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "main.cpp").write_text(source.write_cells(Path(folder)))
-            flags = [STANDARD, *OPTIMISATION, "-fopenmp", "-static", f"-I{INCLUDE_DIRECTORY}"]
+            flags = [
+                STANDARD,
+                *OPTIMISATION,
+                "-O1",
+                "-fopenmp",
+                "-static",
+                f"-I{INCLUDE_DIRECTORY}",
+            ]
             sources = ["main.cpp", Path(__file__).with_name("neon_server.cpp")]
             subprocess.run([COMPILER, *flags, *sources, "-o", "server"], cwd=folder, check=True)
             self._server = subprocess.Popen(
@@ -58,4 +61,4 @@ class NeonKernel(InProcessKernel):
             for at, size, is_writable in blocks:
                 if is_writable:
                     ctypes.memmove(words[at], self._server.stdout.read(size), size)
-        return bytes(8)
+        return b"\1"

@@ -3,6 +3,10 @@
 import torch
 from hypothesis import strategies as st
 
+import attnlab
+from attnlab.library.native import native_source
+
+WINDOW = st.none() | st.integers(1, 20) | st.integers(21, 250)
 CAUSAL = st.sampled_from([False, True, "top_left", "bottom_right"])
 TOLERANCE = {torch.float32: 3e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
@@ -59,3 +63,44 @@ def caches(draw, dtype, least=0):
     q = draw(tensors((b, hkv * group, 1, d), draw(st.sampled_from([dtype, torch.float32]))))
     k, v = (draw(tensors((b, hkv, lk, size), dtype)) for size in (d, dv))
     return q, *(x.contiguous() if draw(st.integers(0, 3)) else x for x in (k, v))
+
+
+def with_a_window(data, options):
+    return options | {"window": data.draw(WINDOW)} if options["causal"] else options
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def traced_forward(block_mask="{}"):
+    """The tracer has no null views, so this leaves out what may be absent."""
+    code = native_source("simd_forward", "").flattened()
+    code += f"""bool attend(View4<const float> q, View4<const float> k, View4<const float> v,
+        View4<float> out, View4<const bool> blocks, int64_t window, Options opt) {{
+      return simd_forward<Types<float, float>>(
+          q, k, v, out, {{}}, {{}}, {block_mask}, opt, window, {{}}, {{}});
+    }}"""
+    return attnlab.Kernel("attend", code)
+
+
+def paged(k, v, lengths, page, generator):
+    """The first keys of each sequence in shuffled HND pages, and NaN in every other slot."""
+    counts = [-(-length // page) for length in lengths]
+    indices = torch.randperm(sum(counts) + 2, generator=generator)[:-2]
+    indptr = torch.tensor([0, *counts]).cumsum(0)
+    pools = [x.new_full((sum(counts) + 2, x.shape[1], page, x.shape[3]), torch.nan) for x in (k, v)]
+    for b, length in enumerate(lengths):
+        j = torch.arange(length)
+        for pool, x in zip(pools, (k, v), strict=True):
+            pool[indices[indptr[b] + j // page], :, j % page] = x[b, :, :length].transpose(0, 1)
+    return pools, (indptr, indices, torch.tensor([(n - 1) % page + 1 for n in lengths]))
+
+
+def gradients(attend, qkv, d_out, d_lse=None, **options):
+    leaves = [x.detach().requires_grad_() for x in qkv]
+    given = {n: x for n, x in enumerate((d_out, d_lse)) if x is not None}
+    outputs = attend(*leaves, return_lse=True, **options)
+    seeds = [x.to(outputs[n].dtype) for n, x in given.items()]
+    found = torch.autograd.grad([outputs[n] for n in given], leaves, seeds, materialize_grads=True)
+    return list(found)

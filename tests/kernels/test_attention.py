@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import attnlab
 from attnlab.building.toolchain import find_toolchain
-from tests.kernels.tensors import TOLERANCE, assert_close, problems
+from attnlab.library import teaching
+from tests.kernels.tensors import TOLERANCE, assert_close, noise, problems, with_a_window
 from tests.support import run_python
 
 IMPLS = ["naive", "blocked", "fused", "flash", "simd", "auto"]
@@ -37,6 +38,7 @@ def test_auto_takes_masks_and_16_bit_types_and_returns_the_lse(dtype, data):
     shape = [data.draw(st.sampled_from([1, size])) for size in full][data.draw(st.integers(0, 4)) :]
     noise = torch.randn(shape, generator=torch.Generator().manual_seed(1))
     masks = [None, noise > 0, noise, noise.masked_fill(noise < 0, -math.inf)]
+    options = with_a_window(data, options)
     options |= {"mask": masks[data.draw(st.integers(0, 3))], "return_lse": True}
     out, lse = attnlab.attention(*qkv, **options)
     expected_out, expected_lse = attnlab.attention_oracle(*qkv, **options)
@@ -63,7 +65,7 @@ def heads(*rows):
     return torch.tensor(rows, dtype=torch.float32).reshape(1, len(rows), len(rows[0]), -1)
 
 
-NAN = math.nan
+NAN, INF = math.nan, math.inf
 SMALL_CASES = {
     "large score": ([[89]], [[1]], [[1]], {}, [1]),
     "small score": ([[-104]], [[1]], [[1]], {}, [1]),
@@ -83,6 +85,24 @@ SMALL_CASES = {
     "NaN in k": ([[1, 1]], [[0, NAN]], [[1, 3]], {"causal": True}, [1, NAN]),
     "NaN in the first k": ([[1]], [[NAN, 0]], [[1, 3]], {}, [NAN]),
     "NaN in v": ([[1, 1]], [[0, -500]], [[1, NAN]], {"causal": True}, [1, NAN]),
+    "infinite q": ([[INF, -INF]], [[-1, -2]], [[1, 3]], {}, [0, NAN]),
+    "infinite first k": ([[1]], [[-INF, -INF, 0]], [[1, 3, 5]], {}, [5]),
+    "every k infinite": ([[1]], [[-INF, -INF]], [[1, 3]], {}, [0]),
+    "scores overflow": ([[1e30, -1e30]], [[1e30, 2e30]], [[1, 3]], {}, [3, 1]),
+    "only the dot overflows": (
+        [[2.0**64]],
+        [[-(2.0**64), 0]],
+        [[1, 0]],
+        {"scale": 2.0**-128},
+        [0.26894],
+    ),
+    "overflows cancel": (
+        [[(2.0**70, 2.0**70)]],
+        [[(-(2.0**70), 2.0**70), (0, 0)]],
+        [[1, 3]],
+        {},
+        [2],
+    ),
 }
 
 
@@ -93,6 +113,42 @@ def test_small_cases_worked_on_paper(impl):
             tiles = {"tile_q": tile, "tile_k": tile} if impl in ("blocked", "flash") else {}
             out = attnlab.attention(heads(*q), heads(*k), heads(*v), impl=impl, **options, **tiles)
             assert out.flatten().tolist() == pytest.approx(expected, abs=1e-5, nan_ok=True), name
+
+
+@pytest.mark.parametrize("impl", ["cuda", "cuda_mma"])
+def test_infinite_and_overflowing_scores_on_the_emulator(impl):
+    for name in ("infinite q", "infinite first k", "every k infinite", "scores overflow"):
+        *qkv, _, expected = SMALL_CASES[name]
+        q, k, v = (heads(*x).bfloat16().repeat(1, 1, 1, 64) for x in qkv)
+        out = attnlab.attention(q, k, v, impl=impl)[0, 0, :, 0]
+        assert out.tolist() == pytest.approx(expected, nan_ok=True), name
+
+
+@pytest.mark.parametrize("impl", IMPLS)
+@pytest.mark.parametrize("lq", [1, 40])
+def test_values_as_large_as_a_float_can_be(impl, lq):
+    q, k = noise(1, 2, lq, 8), noise(1, 1, 700, 8, seed=1)
+    v = torch.full_like(k, torch.finfo().max)
+    assert_close(attnlab.attention(q, k, v, impl=impl), attnlab.attention_oracle(q, k, v))
+
+
+@pytest.mark.parametrize("lq", [1, 40])
+def test_a_finite_mask_hides_nothing_however_low(lq):
+    q, k, v = heads([1e18] * lq), heads([-1e20, -2e20]), heads([1, 3])
+    for low in (torch.tensor(torch.finfo().min), torch.tensor(-1e300, dtype=torch.float64)):
+        assert (attnlab.attention(0 * q, k, v, mask=low) == 2).all()
+    assert (attnlab.attention(q, k, v, mask=torch.tensor(-3e38)) == 1).all()
+
+
+@pytest.mark.parametrize("impl", ["naive", "flash"])
+@settings(max_examples=40)
+@given(problem=problems(), most=st.integers(100, 10_000))
+def test_a_long_call_of_a_teaching_kernel_goes_in_slices(impl, problem, most):
+    qkv, options, _ = problem
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(teaching, "_MOST_WORK", 30 * most)
+        result = attnlab.attention(*qkv, impl=impl, **options)
+    assert_close(result, attnlab.attention_oracle(*qkv, **options))
 
 
 def test_half_precision_is_accumulated_in_float():
@@ -142,15 +198,12 @@ def test_calls_from_several_python_threads():
 
 
 @pytest.mark.parametrize("causal", [False, "bottom_right"])
-def test_a_long_group_is_cut_into_tasks_and_any_number_of_threads_agree(causal):
+def test_a_long_group_is_cut_into_tasks_and_any_number_of_threads_agree(threads, causal):
     q, k, v = torch.randn(1, 3, 431, 17), *torch.randn(2, 1, 1, 333, 17)
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in (1, 2, 5):
-            torch.set_num_threads(count)
-            results.append(attnlab.attention(q, k, v, causal=causal))
-    finally:
-        torch.set_num_threads(threads)
+    results = []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(attnlab.attention(q, k, v, causal=causal))
     assert_close(results[0], attnlab.attention_oracle(q, k, v, causal=causal))
     assert all(torch.equal(results[0], result) for result in results)
 
@@ -182,6 +235,8 @@ def test_a_remembered_call_serves_only_its_own_kind(lq):
         ((q, k.mT, v), {}),
         ((q, k, torch._neg_view(v)), {}),
         ((q, k, v), {"causal": True}),
+        ((q, k, v), {"causal": "bottom_right", "window": 2}),
+        ((q, k, v), {"causal": "bottom_right", "window": 3}),
         ((q, k, v), {"scale": 2}),
         ((q, k, v), {"mask": torch.arange(5) < 2}),
         ((q, k, v), {}),
@@ -225,6 +280,10 @@ LEAF = X.clone().requires_grad_()
         ({"scale": math.nan}, ValueError, "scale must be finite"),
         ({"scale": "1"}, TypeError, "scale must be a number"),
         ({"layout": "BHLD"}, ValueError, "layout must be"),
+        ({"window": 2}, ValueError, "window needs a causal form"),
+        ({"window": 0, "causal": True}, ValueError, "window must be at least 1"),
+        ({"window": (2, 0), "causal": True}, TypeError, "window must be an integer"),
+        ({"window": 2, "causal": True, "impl": "flash"}, ValueError, "does not take window"),
         ({"impl": "fast"}, ValueError, "impl must be one of"),
         ({"mask": torch.ones(3, 2) > 0}, ValueError, "mask must broadcast"),
         ({"mask": torch.ones(3, 3, dtype=torch.int64)}, TypeError, "mask must be boolean"),

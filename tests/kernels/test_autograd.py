@@ -93,7 +93,7 @@ def test_opcheck(lq, dtype, more):
     assert set(torch.library.opcheck(attention_operator, qkv, more).values()) == {"SUCCESS"}
     qkv = [x.detach() for x in qkv]
     out, lse = attention_operator(*qkv, **more)
-    rest = more.get("mask"), out, lse, more.get("causal"), more.get("scale"), layout
+    rest = more.get("mask"), None, out, lse, more.get("causal"), more.get("scale"), layout, None
     assert set(torch.library.opcheck(backward_operator, (out, lse, *qkv, *rest)).values()) == {
         "SUCCESS"
     }
@@ -107,14 +107,17 @@ def test_the_operators_check_their_own_arguments():
         torch.ops.attnlab.attention(*leaves(), impl="flash")
     out, lse = torch.ops.attnlab.attention(q, k, v)
     with pytest.raises(ValueError, match=r"lse must be \[2, 4, 5\] of torch.float32"):
-        backward_operator(out, None, q, k, v, None, out, lse[:1], None, None, "HND")
+        backward_operator(out, None, q, k, v, None, None, out, lse[:1], None, None, "HND", None)
 
 
 class Model(torch.nn.Module):
     def forward(self, q, k, v):
         mask = torch.arange(k.shape[2]) != 1
         out, lse = attnlab.attention(2 * q, k, v, causal=True, mask=mask, return_lse=True)
-        return out * lse[..., None] + attnlab.attention(q, k, v, scale=0.25)
+        ends = [torch.arange(2) * x.shape[2] for x in (q, k)]
+        packed = (x[0].transpose(0, 1) for x in (q, k, v))
+        near = attnlab.varlen_attention(*packed, *ends, causal=True, window=2).transpose(0, 1)
+        return out * lse[..., None] + attnlab.attention(q, k, v, scale=0.25) + near
 
 
 @pytest.mark.slow

@@ -8,16 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import attnlab
-from tests.kernels.tensors import TOLERANCE, as_hnd, problems, tensors
-
-
-def gradients(attend, qkv, d_out, d_lse=None, **options):
-    leaves = [x.detach().requires_grad_() for x in qkv]
-    given = {n: x for n, x in enumerate((d_out, d_lse)) if x is not None}
-    outputs = attend(*leaves, return_lse=True, **options)
-    seeds = [x.to(outputs[n].dtype) for n, x in given.items()]
-    found = torch.autograd.grad([outputs[n] for n in given], leaves, seeds, materialize_grads=True)
-    return list(found)
+from tests.kernels.tensors import (
+    TOLERANCE,
+    as_hnd,
+    gradients,
+    noise,
+    problems,
+    tensors,
+    with_a_window,
+)
 
 
 def assert_true_gradients(qkv, d_out, d_lse=None, impl="auto", **options):
@@ -39,10 +38,6 @@ def assert_true_gradients(qkv, d_out, d_lse=None, impl="auto", **options):
     return found
 
 
-def noise(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @settings(max_examples=50)
 @given(data=st.data())
@@ -51,7 +46,7 @@ def test_gradients_match_float64_autograd(dtype, data):
     shape = [data.draw(st.sampled_from([1, size])) for size in full][data.draw(st.integers(0, 4)) :]
     added = noise(*shape)
     masks = [None, None, added > 0, added, added.masked_fill(added < 0, -math.inf)]
-    options |= {"mask": masks[data.draw(st.integers(0, 4))]}
+    options = with_a_window(data, options) | {"mask": masks[data.draw(st.integers(0, 4))]}
     d_out = data.draw(tensors((*qkv[0].shape[:3], qkv[2].shape[3]), dtype))
     d_lse = data.draw(tensors((*full[:3], 1), torch.float32))[..., 0]
     through = data.draw(st.sampled_from([(d_out, None), (d_out, d_lse), (None, d_lse)]))
@@ -73,22 +68,18 @@ def test_small_cases_worked_on_paper(attend):
     assert dv.item() == pytest.approx(2)
 
 
-@pytest.fixture
-def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
-@pytest.mark.parametrize("causal", [False, True, "bottom_right"])
+@pytest.mark.parametrize(
+    "causal, window",
+    [(False, None), (True, None), ("bottom_right", None), (True, 70), ("bottom_right", 3)],
+)
 @pytest.mark.parametrize("lq, lk", [(431, 333), (150, 700)])
-def test_blocks_of_keys_add_to_dq_in_one_order(threads, causal, lq, lk):
+def test_blocks_of_keys_add_to_dq_in_one_order(threads, causal, window, lq, lk):
     qkv, d_out = (noise(1, 6, lq, 9), *noise(2, 1, 3, lk, 9, seed=1)), noise(1, 6, lq, 9, seed=2)
     for count in (1, 2, 7):
         threads(count)
-        first = assert_true_gradients(qkv, d_out, causal=causal)
+        first = assert_true_gradients(qkv, d_out, causal=causal, window=window)
         for _ in range(2):
-            again = gradients(attnlab.attention, qkv, d_out, causal=causal)
+            again = gradients(attnlab.attention, qkv, d_out, causal=causal, window=window)
             assert all(map(torch.equal, first, again))
 
 
@@ -146,3 +137,12 @@ def test_empty_tensors(shape):
 def test_negated_views():
     q, k, v, d_out = map(torch._neg_view, noise(4, 1, 2, 9, 8))
     assert_true_gradients((q, k, v), d_out, torch._neg_view(noise(1, 2, 9)))
+
+
+def test_a_dot_product_may_overflow_where_its_score_does_not():
+    q, k, v, d_out = noise(4, 1, 2, 20, 8)
+    qkv, scale = (1e20 * q, 1e19 * k, v), 2.0**-126 / 8
+    found = gradients(attnlab.attention, qkv, d_out, scale=scale)
+    right = gradients(attnlab.attention_oracle, qkv, d_out, scale=scale)
+    for own, expected in zip(found, right, strict=True):
+        torch.testing.assert_close(own, expected, atol=1e-4 * expected.abs().max(), rtol=0)

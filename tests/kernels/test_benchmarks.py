@@ -5,9 +5,22 @@ import json
 import pytest
 import torch
 
-from attnlab.benchmarks import backward, decode, picture, prefill, sizes, sparse, suite, tables
-from attnlab.benchmarks.peers import onnx_version
+from attnlab.benchmarks import (
+    backward,
+    decode,
+    pacers,
+    picture,
+    prefill,
+    serving,
+    sizes,
+    sparse,
+    suite,
+    sweep,
+    tables,
+)
+from attnlab.benchmarks.peers import FOLDED, onnx_version, torch_ways
 from attnlab.errors import AttnlabError
+from attnlab.oracles.autograd import attention_oracle
 from attnlab.timing import harness
 from attnlab.timing.roofs import Roofs
 
@@ -21,6 +34,14 @@ def toy_sizes(monkeypatch):
         decode: {"SHAPES": [cache], "ODD_SHAPES": [cache], "ONE_KV_HEAD": cache, "_MOST_BYTES": 1},
         sparse: {"SPARQ_SHAPE": cache._replace(Hq=4), "BLOCK_SHAPE": shape._replace(L=512)},
         backward: {"MODELS": [(1, {"context": 8})]},
+        serving: {
+            "FEW_QUERIES": sweep.Problem(1, 2, 2, 2, 100, 16),
+            "WINDOW": sweep.Problem(1, 2, 2, 100, 100, 16, causal=True, window=9),
+            "CHUNK": sweep.Problem(1, 4, 2, 20, 64, 16, causal=True),
+            "PACKED_LENGTHS": [3, 40],
+        },
+        sweep: {"COUNT": 12, "_MOST_FLOPS": 1e7},
+        pacers: {"measure_roofs": lambda: Roofs(2, 1e11, {})},
         sizes: {"LENGTHS": (200,)},
         suite: {"measure_roofs": lambda **_: Roofs(2, 1e11, {"memory": 1e10})},
     }.items():
@@ -46,6 +67,8 @@ def test_every_part_gives_json_a_table_and_a_picture(toy_sizes, tmp_path):
         2.5 * causal["flops"],
     ]
     assert "The backward pass at odd sizes" in text and "batch 1, context 8" in text
+    assert "window=9" in text and "2 packed sequences" in text and "Of 12 random shapes" in text
+    assert results["roofs"]["peak_flops"] >= causal["peak_flops"] >= 1e11
     picture.save(results, tmp_path / "roofline.svg")
     assert "<svg" in (tmp_path / "roofline.svg").read_text()
 
@@ -82,3 +105,21 @@ def test_rounds_are_interleaved_and_ratios_are_taken_round_by_round():
     times = harness.interleave({name: lambda: [next(clock)] for name in ("own", "peer")}, 3)
     assert times == {"own": [1, 10, 2], "peer": [4, 20, 6]}
     assert harness.speed_ratio(times["own"], times["peer"]) == [2.5, 3, 3.5]
+
+
+def test_a_share_is_of_the_best_reading_and_never_above_it():
+    roof = pacers.best_rate(lambda: 100, [5, 1, 4])
+    assert pacers.share_of(50 / roof, [1, 1, 1]) == [0.5] * 3
+    assert pacers.share_of(123 / roof, [1, 1, 1]) is None
+
+
+@pytest.mark.parametrize(
+    "causal, lq, window", [(False, 3, None), (True, 3, None), (True, 1, None), (True, 9, 4)]
+)
+def test_every_way_to_call_torch_computes_the_same(causal, lq, window):
+    qkv = sweep.inputs(sweep.Problem(2, 6, 2, lq, 9, 8))
+    expected = attention_oracle(*qkv, causal=causal and "bottom_right", window=window)
+    ways = torch_ways(*qkv, causal, window)
+    assert FOLDED in ways
+    for call in ways.values():
+        torch.testing.assert_close(call(), expected.float())

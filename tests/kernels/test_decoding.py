@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 
 import attnlab
 from attnlab.library.native import native_source
-from tests.kernels.tensors import CAUSAL, TOLERANCE, as_hnd, assert_close, caches, problems
+from tests.kernels.tensors import (
+    CAUSAL,
+    TOLERANCE,
+    as_hnd,
+    assert_close,
+    caches,
+    paged,
+    problems,
+    traced_forward,
+)
 
 LAYOUT = st.sampled_from(["HND", "NHD"])
 NAN, INF = math.nan, math.inf
@@ -56,29 +65,10 @@ def test_one_query_at_the_edges(size, k, v, keep, expected):
 
 
 def test_one_kv_head_is_spread_over_every_thread_when_traced():
-    # The tracer has no null views, so the mask is zeros that all the heads share.
-    kernel = attnlab.Kernel(
-        "simd_decode", native_source("simd_decode", "", torch.float32).flattened()
-    )
-    q, out, (k, v) = *torch.randn(2, 1, 4, 8), torch.randn(2, 1, 1, 8192, 8)
-    counts = kernel.count(
-        q, k, v, out, torch.empty(1, 4), torch.zeros(8192).expand(1, 4, -1), threads=4
-    )
+    q, out, (k, v) = *torch.randn(2, 1, 4, 1, 8), torch.randn(2, 1, 1, 8192, 8)
+    counts = traced_forward().count(q, k, v, out, q > 0, 0, threads=4)
     assert counts.busiest_share < 0.3 and not counts.finding("race")
     assert counts.elements_read["k"] == k.numel()
-
-
-def paged(k, v, lengths, page, generator):
-    """The first keys of each sequence in shuffled HND pages, and NaN in every other slot."""
-    counts = [-(-length // page) for length in lengths]
-    indices = torch.randperm(sum(counts) + 2, generator=generator)[:-2]
-    indptr = torch.tensor([0, *counts]).cumsum(0)
-    pools = [x.new_full((sum(counts) + 2, x.shape[1], page, x.shape[3]), NAN) for x in (k, v)]
-    for b, length in enumerate(lengths):
-        j = torch.arange(length)
-        for pool, x in zip(pools, (k, v), strict=True):
-            pool[indices[indptr[b] + j // page], :, j % page] = x[b, :, :length].transpose(0, 1)
-    return pools, (indptr, indices, torch.tensor([(n - 1) % page + 1 for n in lengths]))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -131,10 +121,16 @@ PAGED = {
         ({"v_pages": torch.ones(4, 16, 2, 8)}, "v_pages must have the pages"),
         ({"v_pages": torch.ones(5, 16, 2, 8).half()}, "v_pages must have the dtype of k_pages"),
         ({"layout": "HND"}, "layout='HND'"),
+        ({"qo_indptr": [0, 2]}, "indptr must have 2 entries for the 1 sequences of qo_indptr"),
+        ({"qo_indptr": [0, 1, 3]}, "qo_indptr must end at the 2 rows of q, not at 3"),
+        ({"qo_indptr": [1, 1, 2]}, "qo_indptr starts at 1"),
+        ({"qo_indptr": [0, 3, 2]}, "qo_indptr falls from 3 to 2 at sequence 1"),
+        ({"qo_indptr": [0.0, 1.0, 2.0]}, "qo_indptr must hold integers"),
+        ({"window": 0}, "window must be at least 1"),
     ],
 )
 def test_a_bad_page_table_never_reaches_native_code(change, words, monkeypatch):
-    monkeypatch.setattr("attnlab.library.decoding.built", pytest.fail)
+    monkeypatch.setattr("attnlab.library.native.TunedKernel.run", pytest.fail)
     given = {n: torch.tensor(x) if isinstance(x, list) else x for n, x in (PAGED | change).items()}
     with pytest.raises((ValueError, TypeError), match=words):
         attnlab.paged_attention(**given)
@@ -168,6 +164,33 @@ def test_merge_states_takes_decoding_results_and_passes_on_a_nan():
     assert lse.flatten().tolist() == pytest.approx([1000 + math.log(2), -1e30, NAN], nan_ok=True)
     with pytest.raises(ValueError, match=r"lse_b must have shape \[1, 3\]"):
         attnlab.merge_states(ones, ones[..., 0], ones, ones)
+
+
+def test_an_empty_state_is_not_read_in_a_merge():
+    scores = torch.full((1, 1, 2), -INF)
+    empty = scores.softmax(2) @ torch.ones(2, 1), scores.logsumexp(2)
+    full = torch.ones(1, 1, 1), torch.zeros(1, 1)
+    for states, expected in [
+        (empty + full, [1, 0]),
+        (full + empty, [1, 0]),
+        (2 * empty, [0, -INF]),
+    ]:
+        assert [x.item() for x in attnlab.merge_states(*states)] == expected
+
+
+@pytest.mark.parametrize("name", ["decode", "paged", "block_sparse"])
+@pytest.mark.parametrize("last, expected", [(0, 5), (-INF, 0)])
+def test_the_teaching_kernels_give_an_infinite_score_no_weight_when_traced(name, last, expected):
+    q, out = torch.ones(2, 1, 1, 1)
+    k, v = torch.tensor([[-INF, -INF, last], [1, 3, 5]]).view(2, 1, 1, 3, 1)
+    arguments = {
+        "decode": (q, k, v, out, torch.empty(1, 1)),
+        "paged": (q, k, v, *(torch.tensor(x).int() for x in ([0, 1], [0], [3])), out),
+        "block_sparse": (q[None], k, v, torch.ones(1, 1, 1, 3) > 0, out[None]),
+    }
+    code = native_source(f"{name}_attention", "").flattened()
+    attnlab.Kernel(f"{name}_attention", code).count(*arguments[name], tile_k=1)
+    assert out.item() == expected
 
 
 WIDEN = """#include <attnlab/narrow.h>

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import attnlab
 from attnlab.library.native import native_source
 from attnlab.oracles.sparq import SparqSteps
-from tests.kernels.tensors import TOLERANCE, as_hnd, assert_close, caches, problems
+from tests.kernels.tensors import TOLERANCE, as_hnd, assert_close, caches, problems, traced_forward
 
 LAYOUT = st.sampled_from(["HND", "NHD"])
 
@@ -109,15 +109,22 @@ def test_sparq_refuses_by_name(change, words):
         attnlab.sparq(**good | change)
 
 
-def traced(name, dtype=None):
-    return attnlab.Kernel(name, native_source(name, "", dtype).flattened())
+@pytest.mark.parametrize("gap", [200, 2000])
+@pytest.mark.parametrize("heads, reallocate", [(1, True), (2, False)])
+def test_weights_that_underflow_still_choose_the_better_keys(gap, heads, reallocate):
+    """The estimates put the last key far behind the first, and its true score is the largest."""
+    q, v = one_head([[2, 1]]).repeat(1, heads, 1, 1), one_head([1, 2, 3])
+    k = one_head([[0, 0], [-2 * gap, 0], [-gap, 3 * gap]])
+    for function in (attnlab.sparq, attnlab.sparq_oracle):
+        assert (function(q, k, v, r=1, top_k=2, reallocate=reallocate) == 3).all()
 
 
 def test_sparq_reads_what_the_papers_formula_says():
     (lk, d), r, top_k = (1000, 32), 6, 40
     q, (k, v) = torch.randn(1, 1, d), torch.randn(2, 1, 1, lk, d)
     tensors = q, k, k.mT.contiguous(), v, v.mean(2), torch.empty(1, 1, d)
-    read = traced("simd_sparq", torch.float32).count(*tensors, r, top_k, 8).elements_read
+    kernel = attnlab.Kernel("simd_sparq", native_source("simd_sparq", "", q.dtype).flattened())
+    read = kernel.count(*tensors, r, top_k, 8).elements_read
     assert (read["k_t"], read["k"], read["v"]) == (lk * r, top_k * d, top_k * d)
 
 
@@ -153,8 +160,9 @@ def test_a_nan_reaches_only_the_queries_that_see_it():
 def test_inactive_blocks_are_never_read():
     q, k, v, out = torch.randn(4, 1, 1, 100, 8)
     blocks = torch.tensor([True, False, False, True, False]).expand(1, 1, 5, 5)
-    kernel = traced("simd_block_sparse", torch.float32)
-    read = kernel.count(q, k, v, blocks, out, tile_q=21, tile_k=21).elements_read
+    read = (
+        traced_forward("blocks").count(q, k, v, out, blocks, 0, tile_q=21, tile_k=21).elements_read
+    )
     assert read["k"] == read["v"] == 2 * 21 * 8
 
 
@@ -184,3 +192,5 @@ def test_window_blocks_are_exactly_those_that_hold_a_wanted_pair(sizes, sinks):
         lq, lk, block_q=block_q, block_k=block_k, window=window, sinks=sinks
     )
     assert blocks.tolist() == expected
+    extra = spread(blocks, block_q, block_k, lq, lk) & (j <= i) & ~pairs
+    assert sinks or extra.sum(1).max() <= block_q + block_k - 2

@@ -13,11 +13,12 @@ from tests.support import ROOT, run_module
 
 pytestmark = pytest.mark.slow
 
-NAMES = "attention", "backward", "decoding", "sparse", "vectors"
+NAMES = "attention", "backward", "decoding", "serving", "sparse", "vectors"
 FILES = [f"tests/kernels/test_{name}.py" for name in NAMES]
 # Kernels with no vectors, builds that are always native, and a tensor too large to send to qemu.
 LEFT_OUT = (
-    "naive blocked fused flash torch_in_float64 neither reads never_read traced offsets openmp"
+    "naive blocked fused flash cuda merg torch_in_float64 neither reads never_read traced offsets "
+    "openmp"
 )
 FEATURES = set(cpu_description()[1].split())
 
@@ -43,9 +44,9 @@ def test_avx512_compiles(monkeypatch):
     from attnlab.library.native import native_source
 
     monkeypatch.setenv("ATTNLAB_MARCH", "x86-64-v4")
-    for name in ("simd_prefill", "simd_backward", "simd_sparq"):
-        dtype = torch.bfloat16 if name == "simd_sparq" else torch.float16
-        built = build_extension(native_source(name, "", dtype))
+    half, brain = torch.float16, torch.bfloat16
+    for name, *dtypes in (("simd_forward", half, half), ("simd_sparq", brain)):
+        built = build_extension(native_source(name, "", *dtypes))
         assert built.library.exists() and not built.warnings
 
 
@@ -57,7 +58,7 @@ def test_the_tiles_of_avx512_on_narrower_registers(tmp_path, monkeypatch):
     script(wide := tmp_path / "c++", f'exec "{find_toolchain().compiler}" "$@" {flags}')
     monkeypatch.setenv("CXX", str(wide))
     run_oracle_tests(
-        lanes=16, march="x86-64-v2", files=[FILES[1], FILES[-1]], left_out="dtype1 dtype2"
+        lanes=16, march="x86-64-v2", files=[FILES[1], FILES[3], FILES[-1]], left_out="dtype1 dtype2"
     )
 
 

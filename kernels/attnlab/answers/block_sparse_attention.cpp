@@ -28,6 +28,7 @@ void absorb_block(View1<const T> q_i, View2<const T> k, View2<const T> v, int64_
     scores[j - j0] = scale * dot;
     new_max = std::max(new_max, scores[j - j0]);
   }
+  new_max = std::max(new_max, -FLT_MAX);  // every score may be -inf, and -inf - -inf is NaN
   const float correction = std::exp(row.max - new_max);
   row = {new_max, row.sum * correction};
   for (int64_t d = 0; d < v.shape[1]; ++d) out_i(d) *= correction;

@@ -67,14 +67,15 @@ __global__ void __launch_bounds__(kQueries* kWarp)
     __syncthreads();  // or a warp could read keys that another has yet to write
 
     float weight = 0.0f;
-    if (keys > 0) {  // with no score, the correction could be exp(-inf + inf)
+    if (keys > 0) {
       float score = -INFINITY;
       if (lane < keys) {
         float dot = 0.0f;
         for (int d = 0; d < D; ++d) dot += q_tile[warp * D + d] * kv_tile[lane * pitch + d];
         score = opt.scale * dot;
       }
-      const float new_max = fmaxf(running_max, warp_max(score));
+      // Finite, because every score may be -inf, and -inf - -inf is NaN.
+      const float new_max = fmaxf(fmaxf(running_max, warp_max(score)), -FLT_MAX);
       const float correction = expf(running_max - new_max);
       weight = expf(score - new_max);
       running_max = new_max;
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(kQueries* kWarp)
 #pragma unroll
   for (int c = 0; c < kMaxColumns; ++c) {
     const int d = c * kWarp + lane;
-    if (d < Dv) out(b, h, i, d) = T(visible > 0 ? acc[c] / running_sum : 0.0f);
+    if (d < Dv) out(b, h, i, d) = T(running_sum != 0.0f ? acc[c] / running_sum : 0.0f);
   }
 }
 // END SOLUTION

@@ -18,6 +18,7 @@ void absorb_key(View1<const float> q_h, View1<const T> k_j, View1<const T> v_j, 
   float dot = 0.0f;
   for (int64_t d = 0; d < q_h.shape[0]; ++d) dot += q_h(d) * k_j(d);
   const float score = scale * dot;
+  if (score == -INFINITY) return;  // its weight is 0, but -inf - -inf is NaN
   if (score > partial.max) {
     const float correction = std::exp(partial.max - score);
     partial.max = score;

@@ -28,6 +28,7 @@ void absorb_keys(View1<const float> q_i, View2<const float> k, View2<const float
     scores[j - j0] = scale * dot;
     new_max = std::max(new_max, scores[j - j0]);
   }
+  new_max = std::max(new_max, -FLT_MAX);  // every score may be -inf, and -inf - -inf is NaN
 
   // All that has been summed is relative to the old maximum. One factor moves it to the new.
   const float correction = std::exp(running.max - new_max);
@@ -58,7 +59,7 @@ void attend_tile(View2<const float> q, View2<const float> k, View2<const float> 
   for (int64_t j0 = 0; j0 < needed; j0 += opt.tile_k) {
     for (int64_t i = i0; i < i_end; ++i) {
       const int64_t j_end = std::min(j0 + opt.tile_k, visible_keys(i, Lq, Lk, opt.causal));
-      if (j_end <= j0) continue;  // with no score, the correction could be exp(-inf + inf)
+      if (j_end <= j0) continue;  // this query sees none of the tile
       absorb_keys(q[i], k, v, j0, j_end, opt.scale, scores.data(), running[i - i0], out[i]);
     }
   }

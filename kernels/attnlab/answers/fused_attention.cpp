@@ -21,6 +21,7 @@ void attend(View1<const float> q_i, View2<const float> k, View2<const float> v, 
     scores[j] = scale * dot;
     row_max = std::max(row_max, scores[j]);
   }
+  row_max = std::max(row_max, -FLT_MAX);  // every score may be -inf, and -inf - -inf is NaN
 
   float row_sum = 0.0f;
   for (int64_t j = 0; j < visible; ++j) {
@@ -29,6 +30,7 @@ void attend(View1<const float> q_i, View2<const float> k, View2<const float> v, 
   }
 
   for (int64_t d = 0; d < Dv; ++d) out_i(d) = 0.0f;
+  if (row_sum == 0.0f) return;
   for (int64_t j = 0; j < visible; ++j) {
     const float weight = scores[j] / row_sum;
     for (int64_t d = 0; d < Dv; ++d) out_i(d) += weight * v(j, d);

@@ -17,7 +17,10 @@ void merge_states(View4<const float> out_a, View3<const float> lse_a, View4<cons
         const float share_a = total == 0.0f ? 0.0f : sum_a / total;
         const float share_b = total == 0.0f ? 0.0f : sum_b / total;
         for (int64_t d = 0; d < Dv; ++d) {
-          out(b, h, i, d) = share_a * out_a(b, h, i, d) + share_b * out_b(b, h, i, d);
+          // An empty state is not read: torch's softmax leaves NaN there, and 0 * NaN is NaN.
+          const float value_a = lse_a(b, h, i) == -INFINITY ? 0.0f : out_a(b, h, i, d);
+          const float value_b = lse_b(b, h, i) == -INFINITY ? 0.0f : out_b(b, h, i, d);
+          out(b, h, i, d) = share_a * value_a + share_b * value_b;
         }
         lse(b, h, i) = top + std::log(total);
       }

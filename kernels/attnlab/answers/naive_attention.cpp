@@ -14,11 +14,13 @@ int64_t visible_keys(int64_t i, int64_t Lq, int64_t Lk, Causal causal) {
 void softmax(View1<float> row, int64_t visible) {
   float row_max = -INFINITY;
   for (int64_t j = 0; j < visible; ++j) row_max = std::max(row_max, row(j));
+  row_max = std::max(row_max, -FLT_MAX);  // every score may be -inf, and -inf - -inf is NaN
   float row_sum = 0.0f;
   for (int64_t j = 0; j < visible; ++j) {
     row(j) = std::exp(row(j) - row_max);  // at most 1, so the sum cannot overflow
     row_sum += row(j);
   }
+  if (row_sum == 0.0f) visible = 0;
   for (int64_t j = 0; j < row.shape[0]; ++j) row(j) = j < visible ? row(j) / row_sum : 0.0f;
 }
 // END SOLUTION

@@ -18,6 +18,7 @@ void absorb_slot(View1<const float> q_h, View1<const T> key, View1<const T> valu
   float dot = 0.0f;
   for (int64_t d = 0; d < q_h.shape[0]; ++d) dot += q_h(d) * key(d);
   const float score = scale * dot, new_max = std::max(running.max, score);
+  if (score == -INFINITY) return;  // its weight is 0, but -inf - -inf is NaN
   const float correction = std::exp(running.max - new_max), weight = std::exp(score - new_max);
   running = {new_max, running.sum * correction + weight};
   for (int64_t d = 0; d < out_h.shape[0]; ++d) out_h(d) = out_h(d) * correction + weight * value(d);
@@ -56,6 +57,7 @@ void paged_attention(View3<const float> q, View4<const T> k_pages, View4<const T
       }
 
       for (int64_t g = 0; g < group; ++g) {
+        if (running[g].sum == 0.0f) continue;
         for (int64_t d = 0; d < Dv; ++d) out_b(h0 + g, d) /= running[g].sum;
       }
     }

@@ -1,6 +1,5 @@
 """The backward pass and a whole training step, beside torch."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,7 +7,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from attnlab import training
-from attnlab.benchmarks import pacers, prefill
+from attnlab.benchmarks import prefill
 from attnlab.benchmarks.peers import torch_backward_ways
 from attnlab.errors import AttnlabError
 from attnlab.library.api import attention
@@ -51,22 +50,9 @@ def compare(shape: prefill.Shape, causal: bool) -> Row:
 
     d_out = harness.random_tensor(*q.shape, seed=3)
     ways = torch_backward_ways(q, k, v, d_out, causal)
-    way, fmas = harness.fastest(ways), pacers.arithmetic()
-    calls = {"peak": fmas, "attnlab": backward_of(ours(*qkv), qkv, d_out), "torch": ways[way]}
-    times = harness.time_calls(calls)
-    paces, flops = times.pop("peak"), int(PRODUCTS * attention_flops(q, k, v, causal))
-    return {
-        "shape": list(shape[:4]),
-        "kv_heads": shape.Hkv,
-        "causal": causal,
-        "flops": flops,
-        "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
-        "called_as": {"torch": way},
-        "gflops": flops / statistics.median(times["attnlab"]) / 1e9,
-        "torch_gflops": flops / statistics.median(times["torch"]) / 1e9,
-        "of_peak": harness.quartiles(pacers.share_of(fmas, paces, flops, times["attnlab"])),
-        "over_faster_peer": harness.speed_ratio(times["attnlab"], times["torch"]),
-    }
+    way, flops = harness.fastest(ways), int(PRODUCTS * attention_flops(q, k, v, causal))
+    calls = {"attnlab": backward_of(ours(*qkv), qkv, d_out), "torch": ways[way]}
+    return prefill.timed_beside_peers(shape, causal, flops, calls) | {"called_as": {"torch": way}}
 
 
 def compare_step(batch: int, sizes: dict[str, int]) -> Row:

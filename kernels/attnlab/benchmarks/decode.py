@@ -94,15 +94,17 @@ def compare(shape: Shape, dtype: torch.dtype) -> Row:
     fmas, reads = pacers.arithmetic(), pacers.reading(caches)
     times = harness.time_calls({"peak": fmas, "bandwidth": reads, **calls})
     flops, own = 4 * shape.Hq * shape.Lk * shape.D, times["attnlab"]
-    of_peak = pacers.share_of(fmas, times.pop("peak"), flops, own)
-    of_bandwidth = pacers.share_of(reads, times.pop("bandwidth"), caches[0].nbytes, own)
+    peak = pacers.peak_flops(fmas, times.pop("peak"))
+    bandwidth = pacers.best_rate(reads, times.pop("bandwidth"))
     return {
         "shape": list(shape),
         "dtype": harness.name_of(dtype),
         "flops": flops,
         "bytes": caches[0].nbytes,
         "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
-        "of_roofline": harness.quartiles(map(max, of_peak, of_bandwidth)),
+        "peak_flops": peak,
+        "bandwidth": bandwidth,
+        "of_roofline": pacers.share_of(max(flops / peak, caches[0].nbytes / bandwidth), own),
         "over": {
             name: harness.speed_ratio(times["attnlab"], seconds)
             for name, seconds in times.items()

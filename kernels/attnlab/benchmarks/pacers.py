@@ -2,6 +2,7 @@
 
 On a shared machine the cores' speed changes from second to second, and the bandwidth from one
 allocation to the next. So the memory roof is a plain read of the very tensors that a kernel reads.
+Other programs can only lower a reading, so a roof is the best of them all.
 """
 
 import functools
@@ -17,7 +18,7 @@ from attnlab.running.arguments import pack_words
 from attnlab.running.in_process import InProcessKernel
 from attnlab.timing import harness
 from attnlab.timing.harness import Call
-from attnlab.timing.roofs import probe_source
+from attnlab.timing.roofs import measure_roofs, probe_source
 
 _WAYS_TO_READ = 4
 _FMA_PIECES_A_THREAD = 32
@@ -52,7 +53,16 @@ def reading(tensors: Sequence[torch.Tensor]) -> Call:
     return ways[harness.fastest(ways)]
 
 
-def share_of(pacer: Call, paces: list[float], amount: int, times: list[float]) -> list[float]:
-    """In each round, the rate of a kernel that does `amount` as a share of the pacer's."""
-    scale = amount / float(pacer())
-    return [scale * pace / seconds for pace, seconds in zip(paces, times, strict=True)]
+def best_rate(pacer: Call, paces: list[float]) -> float:
+    return float(pacer()) / min(paces)
+
+
+def peak_flops(fmas: Call, paces: list[float]) -> float:
+    return max(best_rate(fmas, paces), measure_roofs().peak_flops)
+
+
+def share_of(least_seconds: float, times: list[float]) -> list[float] | None:
+    """Quartiles of the share of a roof. None if the kernel beat it, which shows that the roof was
+    only ever read while the machine was busy."""
+    shares = harness.quartiles(least_seconds / seconds for seconds in times)
+    return shares if max(shares) <= 1 else None

@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from attnlab.oracles.attention import visible_keys
 from attnlab.timing.harness import Call
+
+FOLDED = "each group as queries"
 
 
 def onnx_version() -> str | None:
@@ -20,14 +23,33 @@ def onnx_version() -> str | None:
     return None
 
 
-def torch_ways(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> dict[str, Call]:
-    group = q.shape[1] // k.shape[1]
-    attend = partial(scaled_dot_product_attention, is_causal=causal, enable_gqa=group > 1)
+def torch_ways(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, window: int | None = None
+) -> dict[str, Call]:
+    """`causal` is from the bottom right, for which torch needs a mask unless the lengths agree."""
+    (b, hq, lq, d), (_, hkv, lk, _) = q.shape, k.shape
+    group, mask = hq // hkv, None
+    if causal and (window or 1 < lq != lk):
+        mask = _additive(lq, lk, window).to(q.dtype)
+    is_causal = causal and mask is None and lq > 1
+    attend = partial(
+        scaled_dot_product_attention, attn_mask=mask, is_causal=is_causal, enable_gqa=group > 1
+    )
     ways: dict[str, Call] = {"HND": partial(attend, q, k, v)}
     ways["NHD"] = partial(attend, *(_nhd(x).transpose(1, 2) for x in (q, k, v)))
     if group > 1:
         ways["KV heads repeated"] = partial(attend, q, *_repeated(k, v, group))
+    if group > 1 and not is_causal:  # torch shares no reads within a group, unless it is told so
+        queries, rows = q.reshape(b, hkv, -1, d), None if mask is None else mask.repeat(group, 1)
+        ways[FOLDED] = lambda: scaled_dot_product_attention(queries, k, v, rows).reshape(
+            b, hq, lq, -1
+        )
     return ways
+
+
+def _additive(lq: int, lk: int, window: int | None) -> torch.Tensor:
+    visible = torch.from_numpy(visible_keys(lq, lk, "bottom_right", window))
+    return torch.where(visible, 0.0, -torch.inf)
 
 
 def torch_backward_ways(
@@ -36,9 +58,8 @@ def torch_backward_ways(
     """With KV heads repeated, autograd adds up each group's gradients, and that is timed."""
     ways: dict[str, Call] = {}
     for way, forward in torch_ways(q, k, v, causal).items():
-        assert isinstance(forward, partial)
         # Stopping at the copies spares torch the way back from their layout.
-        leaves = (q, k, v) if way == "KV heads repeated" else forward.args
+        leaves = forward.args if way == "NHD" else (q, k, v)  # type: ignore[attr-defined]
         out = forward()
         gradient = torch.empty_like(out).copy_(d_out)
         ways[way] = partial(torch.autograd.grad, out, leaves, gradient, retain_graph=True)

@@ -33,7 +33,6 @@ SHAPES = [
     Shape(2, 12, 197, 64, 12),
     Shape(1, 9, 4096, 64, 3),
 ]
-# Nothing was tuned on these.
 ODD_SHAPES = [
     Shape(1, 5, 1001, 80, 5),
     Shape(3, 7, 333, 41, 1),
@@ -75,27 +74,30 @@ def compare(shape: Shape, causal: bool, dtype: torch.dtype) -> Row:
             chosen[name] = harness.fastest(ways)
             calls[name] = ways[chosen[name]]
 
+    row = timed_beside_peers(shape, causal, attention_flops(q, k, v, causal), calls)
+    size = 2 * q.nbytes + k.nbytes + v.nbytes
+    return row | {"dtype": harness.name_of(dtype), "bytes": size, "called_as": chosen}
+
+
+def timed_beside_peers(shape: Shape, causal: bool, flops: int, calls: dict[str, Call]) -> Row:
     fmas = pacers.arithmetic()
     times = harness.time_calls({"peak": fmas, **calls})
-    paces = times.pop("peak")
-    flops = attention_flops(q, k, v, causal)
+    peak = pacers.peak_flops(fmas, times.pop("peak"))
     gflops = {name: flops / statistics.median(seconds) / 1e9 for name, seconds in times.items()}
     rival = max(gflops.keys() - {"attnlab"}, key=gflops.__getitem__)
     low, ratio, high = harness.speed_ratio(times["attnlab"], times["torch"])
     return {
         "shape": list(shape[:4]),
         "kv_heads": shape.Hkv,
-        "dtype": harness.name_of(dtype),
         "causal": causal,
         "flops": flops,
-        "bytes": 2 * q.nbytes + k.nbytes + v.nbytes,
         "seconds": {name: harness.quartiles(seconds) for name, seconds in times.items()},
-        "called_as": chosen,
         "gflops": gflops["attnlab"],
         "torch_gflops": gflops["torch"],
         "onnxruntime_gflops": gflops.get("onnxruntime"),
         "speed_ratio": ratio,
         "ratio_quartiles": [low, high],
-        "of_peak": harness.quartiles(pacers.share_of(fmas, paces, flops, times["attnlab"])),
+        "peak_flops": peak,
+        "of_peak": pacers.share_of(flops / peak, times["attnlab"]),
         "over_faster_peer": harness.speed_ratio(times["attnlab"], times[rival]),
     }

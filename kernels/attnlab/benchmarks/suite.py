@@ -1,13 +1,15 @@
 """Runs the CPU benchmarks. Every figure is plain data, as `attnlab bench --json` prints it."""
 
+import re
 import statistics
 from collections.abc import Callable, Collection
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import torch
 
-from attnlab.benchmarks import backward, decode, prefill, sizes, sparse
+from attnlab.benchmarks import backward, decode, prefill, serving, sizes, sparse, sweep
 from attnlab.benchmarks.peers import onnx_version
 from attnlab.building.toolchain import find_toolchain
 from attnlab.host import cpu_description
@@ -27,6 +29,7 @@ def machine() -> dict[str, Any]:
         "last-level cache, MiB": max(cache_sizes().values()) // 2**20,
         "compiler": find_toolchain().version,
         "torch": str(torch.__version__),
+        "torch's BLAS": "".join(re.findall(r"BLAS_INFO=(\w+)", torch.__config__.show())),
         "torch's vectors": torch.backends.cpu.get_cpu_capability(),
         "onnxruntime": onnx_version(),
     }
@@ -88,6 +91,22 @@ def _sparse(say: Progress) -> Row:
     return {"sparse": [compare(t) for compare in kinds for t in (torch.float32, torch.bfloat16)]}
 
 
+def _serving(say: Progress) -> Row:
+    say("timing a few queries on a long cache")
+    few = serving.compare_few_queries()
+    say("timing a window, packed batches and chunked prefill")
+    rows = [*serving.compare_window(), *map(serving.compare_packed, (False, True))]
+    return {"few_queries": few, "serving": [*rows, serving.compare_chunk()]}
+
+
+def _sweep(say: Progress) -> Row:
+    rows = []
+    for problem in islice(sweep.random_problems(sweep.SEED), sweep.COUNT):
+        say(f"timing {problem}")
+        rows.append(sweep.compare(problem))
+    return {"sweep": rows}
+
+
 def _sizes(say: Progress) -> Row:
     say("timing a tiny call and a long one")
     tiny = {"tiny": sizes.compare_tiny(), "tiny_backward": sizes.compare_tiny(with_backward=True)}
@@ -96,7 +115,7 @@ def _sizes(say: Progress) -> Row:
 
 PARTS = {
     part.__name__[1:]: part
-    for part in (_prefill, _backward, _narrow, _decode, _odd, _sparse, _sizes)
+    for part in (_prefill, _backward, _narrow, _decode, _serving, _sweep, _odd, _sparse, _sizes)
 }
 
 
@@ -108,4 +127,9 @@ def run(parts: Collection[str], say: Progress) -> Row:
             measure_roofs()
             results |= part(say)
             results["roofs"] = asdict(measure_roofs(again=True))
+    rows = [row for rows in results.values() if isinstance(rows, list) for row in rows]
+    if roofs := results.get("roofs"):  # those read beside the kernels count too
+        memory = roofs["bandwidth"]
+        roofs["peak_flops"] = max([roofs["peak_flops"], *(r.get("peak_flops", 0) for r in rows)])
+        memory["memory"] = max([memory["memory"], *(row.get("bandwidth", 0) for row in rows)])
     return results

@@ -9,8 +9,18 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from attnlab.errors import ModelError
-from attnlab.huggingface.masks import make_mask, stretches_of
-from attnlab.huggingface.methods import Attend, BlockSparse, Method, Sparq, attend_with, library
+from attnlab.huggingface.masks import examined, make_mask
+from attnlab.huggingface.methods import (
+    Attend,
+    BlockSparse,
+    Method,
+    Sparq,
+    attend_with,
+    library,
+    library_packed,
+)
+from attnlab.huggingface.own_attention import refuse_own_classes
+from attnlab.huggingface.patterns import Packed, Pattern, Stretches
 from attnlab.huggingface.request import Request
 from attnlab.oracles.validation import check_tensor
 
@@ -20,6 +30,8 @@ _HARMLESS = {
     *("position_ids", "position_embeddings", "cache_position", "use_cache", "sliding_window"),
     *("output_hidden_states", "output_router_logits", "return_dict", "num_items_in_batch"),
     *("logits_to_keep", "labels", "shift_labels", "encoder_hidden_states", "deterministic"),
+    # As in eager attention, only the mask says what is causal: some models' flags are wrong.
+    *("is_causal", "max_length_q", "max_length_k", "seq_idx"),
 }
 _LACKED = {
     "softcap": "soft-capping of the scores",
@@ -63,7 +75,8 @@ class Hook:
         attention_mask: torch.Tensor | None,
         dropout: float = 0.0,
         scaling: float | None = None,
-        is_causal: bool | None = None,
+        cu_seq_lens_q: torch.Tensor | None = None,
+        cu_seq_lens_k: torch.Tensor | None = None,
         **asked: Any,
     ) -> tuple[torch.Tensor, None]:
         if dropout:
@@ -75,36 +88,56 @@ class Hook:
         _refuse_what_we_lack(self.name, asked, self.ignored)
         for name, tensor in (("q", query), ("k", key), ("v", value)):
             check_tensor(name, tensor)
-        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         scale = query.shape[3] ** -0.5 if scaling is None else float(scaling)
         # InPlaceCache leaves them there. They hold only if the model has not changed V since.
         is_cached = getattr(key, "attnlab_values", None) is value
         extras = getattr(key, "attnlab_extras", None) if is_cached else None
-        request = Request(query, key, value, bool(is_causal), scale, extras)
-        out = self._attend(request, attention_mask)
+        request = Request(query, key, value, False, scale, extras)
+        attend = self.decode if query.shape[2] == 1 else self.prefill
+        pattern, mask = examined(attention_mask, query, key, reads_floats=attend is not library)
+        if cu_seq_lens_q is not None:
+            pattern, mask = _as_packed(pattern, cu_seq_lens_q, cu_seq_lens_k), None
+        out = self._attend(attend, request, pattern, mask)
         return out.to(query.dtype).transpose(1, 2).contiguous(), None
 
-    def _attend(self, request: Request, mask: torch.Tensor | None) -> torch.Tensor:
-        q, k = request.q, request.k
-        attend = self.decode if q.shape[2] == 1 else self.prefill
-        if mask is None:
-            # No mask means torch's top-left form: any further keys are a static cache's blanks.
-            return attend(
-                request.keys(0, min(q.shape[2], k.shape[2])) if request.causal else request
-            )
-        stretches = stretches_of(mask, q, k)
-        # In decoding, one call with a mask costs less than a call for each sequence.
-        if attend is library and (not stretches or (q.shape[2] == 1 and not q.is_cuda)):
-            return library(replace(request, is_causal=False), mask)
-        if not stretches:
+    def _attend(
+        self, attend: Attend, request: Request, pattern: Pattern | None, mask: torch.Tensor | None
+    ) -> torch.Tensor:
+        q = request.q
+        is_plain = isinstance(pattern, Stretches) and pattern.window is None
+        if attend is not library and not is_plain:
             raise ModelError(
                 f"{self.name} takes no mask, and the model's is more than a causal one with "
                 "padding on the left. Set tokenizer.padding_side = 'left'. For a sliding window, "
                 "packed sequences or a mask of your own, leave these calls to the library."
             )
-        request = replace(request, is_causal=stretches.is_causal)
-        parts = [attend(request.sequences(rows).keys(*keys)) for rows, *keys in stretches.runs]
-        return torch.cat(parts)
+        if pattern is None:
+            return library(request, mask)
+        # In decoding, one call with a mask costs less than a call for each sequence.
+        is_ragged = isinstance(pattern, Stretches) and len(pattern.runs) > 1
+        if attend is library and is_ragged and q.shape[2] == 1 and not q.is_cuda:
+            return library(request, mask)
+        request = replace(request, is_causal=pattern.is_causal, window=pattern.window)
+        if isinstance(pattern, Packed):
+            return library_packed(request, pattern.cu_seqlens)
+        if not is_ragged:
+            return attend(request.keys(*pattern.runs[0][1:]))
+        return torch.cat(
+            [attend(request.sequences(rows).keys(*keys)) for rows, *keys in pattern.runs]
+        )
+
+
+def _as_packed(
+    pattern: Pattern | None, ends_q: torch.Tensor, ends_k: torch.Tensor | None
+) -> Packed:
+    """A collator gives the sequences, and the mask says whether they are causal or in a window."""
+    is_padded = isinstance(pattern, Stretches) and (pattern.runs[1:] or pattern.runs[0][1])
+    if pattern is None or is_padded or ends_k is None or not torch.equal(ends_q, ends_k):
+        raise ModelError(
+            "cu_seq_lens_q needs an equal cu_seq_lens_k, and no padding or mask of your own. "
+            "Leave attention_mask out of a packed batch."
+        )
+    return Packed(ends_q, pattern.is_causal, pattern.window)
 
 
 def register(
@@ -142,14 +175,19 @@ def register(
 def _install(name: str, hook: Hook) -> str:
     AttentionInterface.register(name, hook)
     AttentionMaskInterface.register(name, make_mask)
+    refuse_own_classes(_is_ours)
     return name
+
+
+def _is_ours(name: object) -> bool:
+    return isinstance(AttentionInterface().get(name), Hook)
 
 
 def check_registered(name: object) -> None:
     if not isinstance(name, str):
         raise TypeError(f'attention must be a name, as register("mine", ...) returns, not {name!r}')
     if name not in (known := ["eager", *AttentionInterface()]):
-        ours = [other for other in known[1:] if isinstance(AttentionInterface()[other], Hook)]
+        ours = filter(_is_ours, known)
         raise ValueError(
             f"No attention is called {name!r}. Register it, or use one of {['sdpa', *ours]}"
         )

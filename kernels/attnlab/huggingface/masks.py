@@ -1,68 +1,81 @@
-"""Recognises in a model's mask what a kernel without masks can do: attend to a stretch of keys."""
+"""The masks that a model gets: eager attention's, which is the one form that every model takes."""
 
-import sys
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from transformers.masking_utils import sdpa_mask
+from torch.utils._pytree import tree_map_only
+from transformers.masking_utils import eager_mask, sdpa_mask
 
-from attnlab.errors import ModelError
-
-
-@dataclass(frozen=True)
-class Stretches:
-    """For each run of like sequences: its rows of the batch, its first key and its keys' end."""
-
-    runs: list[tuple[slice, int, int]]
-    is_causal: bool
+from attnlab.huggingface.own_attention import refuse_own_attention
+from attnlab.huggingface.patterns import Pattern, Stretches, find_pattern
 
 
-def _find_stretches(mask: torch.Tensor, batch: int) -> Stretches | None:
-    if mask.dtype != torch.bool or mask.ndim != 4 or mask.shape[1] != 1 or not mask.numel():
-        return None
-    seen = mask[:, 0]
-    (_, lq, lk), last_row = seen.shape, seen[:, -1]
-    start = last_row.byte().argmax(1)
-    end = start + last_row.sum(1)
-    j, i = torch.arange(lk, device=mask.device), torch.arange(lq, device=mask.device)[:, None]
-    started = j >= start[:, None, None]
-    for is_causal in (True, False):
-        limit = end[:, None, None] - (lq - 1 - i) * is_causal
-        if torch.equal(seen, started & (j < limit)):
-            bounds = zip(start.expand(batch).tolist(), end.expand(batch).tolist(), strict=True)
-            runs, row = [], 0
-            for pair, alike in groupby(bounds):
-                runs.append((slice(row, row := row + len(list(alike))), *pair))
-            return Stretches(runs, is_causal)
-    return None
+class LazyMask(torch.Tensor):
+    """Its Lq x Lk floats are made only if the model uses them. Most models hand it on untouched,
+    and attention then needs only its pattern, or else its booleans."""
 
+    pattern: Pattern | None
+    visible: torch.Tensor | None
+    floats: torch.Tensor | None
+    make_floats: Callable[[], torch.Tensor]
 
-def stretches_of(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> Stretches | None:
-    """None if the mask is anything else, such as a sliding window or padding on the right."""
-    if mask.shape[-2:] != (q.shape[2], k.shape[2]):
-        return None
-    if hasattr(mask, "attnlab_stretches"):
-        return mask.attnlab_stretches  # type: ignore[no-any-return]
-    return _find_stretches(mask, q.shape[0])
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
+    @classmethod
+    def of(cls, pattern: Pattern | None, visible: Any, arguments: dict[str, Any]) -> "LazyMask":
+        shape = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
+        kind = {name: arguments[name] for name in ("dtype", "device") if name in arguments}
+        mask: LazyMask = torch.Tensor._make_wrapper_subclass(cls, shape, **kind)
+        mask.pattern, mask.visible, mask.floats = pattern, visible, None
+        mask.make_floats = partial(eager_mask, **arguments)
+        return mask
 
-def _refuse_own_attention(config: Any) -> None:
-    """transformers accepts our name for such a model, which then never calls us."""
-    model = sys.modules.get(type(config).__module__.replace(".configuration_", ".modeling_"))
-    is_stock = type(config).__module__.startswith("transformers.models.")
-    if model and is_stock and not hasattr(model, "ALL_ATTENTION_FUNCTIONS"):
-        raise ModelError(
-            f"A {config.model_type} model computes its own attention, without transformers' "
-            "attention interface, so no kernel can be put into it. Choose another model."
-        )
+    def made(self) -> torch.Tensor:
+        if self.floats is None:
+            self.floats = self.make_floats()
+        return self.floats
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(cls, cls.made, (args, kwargs or {}))
+        return operator(*args, **kwargs)
 
 
 def make_mask(**arguments: Any) -> torch.Tensor | None:
-    """The mask that torch's attention would get. It is examined here, once for all the layers."""
-    _refuse_own_attention(arguments.get("config"))
-    mask = sdpa_mask(**arguments)
-    if mask is not None:
-        mask.attnlab_stretches = _find_stretches(mask, len(mask))  # type: ignore[attr-defined]
-    return mask
+    """None only where every query sees every key. A mask is examined once for all the layers."""
+    refuse_own_attention(arguments.get("config"))
+    if torch.compiler.is_compiling():
+        return eager_mask(**arguments)
+    batch, lq, lk = (arguments[name] for name in ("batch_size", "q_length", "kv_length"))
+    visible = sdpa_mask(**arguments)
+    if visible is not None:
+        return LazyMask.of(find_pattern(visible, batch), visible, arguments)
+    if arguments.get("allow_is_bidirectional_skip"):
+        return None
+    # Causal from the top left, unless there is one query. Further keys are a static cache's blanks.
+    keys = lk if lq == 1 else min(lq, lk)
+    return LazyMask.of(Stretches([(slice(0, batch), 0, keys)], True), None, arguments)
+
+
+def examined(
+    mask: torch.Tensor | None, q: torch.Tensor, k: torch.Tensor, *, reads_floats: bool
+) -> tuple[Pattern | None, torch.Tensor | None]:
+    """A mask's pattern, and a plain tensor for it. Either may be missing, but not both."""
+    batch, lq, lk = q.shape[0], q.shape[2], k.shape[2]
+    if mask is None:
+        return Stretches([(slice(0, batch), 0, lk)], False), None
+    if isinstance(mask, LazyMask):
+        if mask.floats is None and mask.shape == (batch, 1, lq, lk):
+            return mask.pattern, mask.visible
+        mask = mask.made()  # which the model may have changed
+    if mask.shape[-2:] != (lq, lk):
+        return None, mask
+    if mask.dtype == torch.bool:
+        return find_pattern(mask, batch), mask
+    if reads_floats and ((visible := mask == 0) | (mask <= torch.finfo(mask.dtype).min)).all():
+        return find_pattern(visible, batch), mask
+    return None, mask

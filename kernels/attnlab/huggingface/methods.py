@@ -10,7 +10,7 @@ import torch
 
 from attnlab.huggingface.request import Extras, Request, sum_of_values
 from attnlab.kernel import DirectKernel, Kernel
-from attnlab.library.api import attention
+from attnlab.library.api import attention, varlen_attention
 from attnlab.library.block_sparse import active_blocks, block_sizes, block_sparse_attention
 from attnlab.library.sparq import sparq
 from attnlab.oracles.sparq_validation import check_settings
@@ -48,8 +48,18 @@ def _blank(*shape: int) -> torch.Tensor:
 
 def library(request: Request, mask: torch.Tensor | None = None) -> torch.Tensor:
     q, k, v = request.q, request.k, request.v
-    result: torch.Tensor = attention(q, k, v, causal=request.causal, scale=request.scale, mask=mask)
+    result: torch.Tensor = attention(
+        q, k, v, causal=request.causal, scale=request.scale, mask=mask, window=request.window
+    )
     return result
+
+
+def library_packed(request: Request, ends: torch.Tensor) -> torch.Tensor:
+    q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (request.q, request.k, request.v))
+    out: torch.Tensor = varlen_attention(
+        q, k, v, ends, ends, causal=request.is_causal, scale=request.scale, window=request.window
+    )
+    return out.unflatten(0, (len(request.q), -1)).transpose(1, 2)
 
 
 def _function(function: Callable[..., torch.Tensor], request: Request) -> torch.Tensor:

@@ -28,6 +28,7 @@ class Request:
     is_causal: bool
     scale: float
     extras: Extras | None = None
+    window: int | None = None  # only the library is given one
 
     @property
     def causal(self) -> bool | str:

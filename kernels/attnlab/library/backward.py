@@ -5,15 +5,15 @@ import struct
 
 import torch
 
-from attnlab.library.native import built
+from attnlab.library.native import optional_view, tuned
 from attnlab.library.simd import additive
+from attnlab.library.tables import packed_tables
 from attnlab.running.arguments import Options
-from attnlab.running.in_process import view_words
 
 ASSIGNMENT = "15_backward"
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
-_pack = struct.Struct(f"{9 * 9 + 2 * 7}qd3q").pack  # nine View4, two View3 and Options
+_pack = struct.Struct(f"{9 * 9 + 2 * 7 + 5}qd4q").pack  # the views, Options and the window
 
 
 @functools.lru_cache
@@ -34,11 +34,13 @@ def backward(
     k: torch.Tensor,
     v: torch.Tensor,
     mask: torch.Tensor | None,
+    cu_seqlens: torch.Tensor | None,
     out: torch.Tensor,
     lse: torch.Tensor,
     causal: bool | str,
     scale: float | None,
     layout: str,
+    window: int | None,
 ) -> Gradients:
     """dq, dk and dv, for arguments that have been checked."""
     dq, dk, dv = new_gradient(q, torch.float32), new_gradient(k, k.dtype), new_gradient(v, v.dtype)
@@ -46,15 +48,18 @@ def backward(
     if layout == "NHD":
         tensors = [x.transpose(1, 2) for x in tensors]
     if q.numel() and k.numel():
-        mask = None if mask is None else additive(mask, tensors[0], tensors[1])
+        queries, keys = tensors[:2]
+        mask = None if mask is None else additive(mask, queries, keys)
         d_lse = None if d_lse is None else d_lse.resolve_neg()
-        words: list[int] = []
+        words: list[int | float] = []
         for x, rank in (*((x, 4) for x in tensors), (mask, 4), (lse, 3), (d_lse, 3)):
-            words += [0] * (1 + 2 * rank) if x is None else view_words(x)
-        kernel = built("simd_backward", ASSIGNMENT, q.dtype)
-        kernel.call_packed(
-            _pack(*words, *_option_words(causal, scale, q.shape[3])), torch.get_num_threads()
-        )
+            words += optional_view(x, rank)
+        tables = None
+        if cu_seqlens is not None:
+            tables = packed_tables(cu_seqlens, queries.shape[2], keys.shape[2])
+        words += tables.sequence_words() if tables else optional_view(None, 2)
+        words += [*_option_words(causal, scale, q.shape[3]), window or 0]
+        tuned("simd_backward", ASSIGNMENT, q.dtype).run(_pack(*words))
     else:
         for gradient in (dq, dk, dv):
             gradient.zero_()

@@ -2,10 +2,9 @@
 
 import torch
 
-from attnlab.library.native import run_native
+from attnlab.library.simd import SimdPlan
 from attnlab.oracles.validation import as_hnd, check_broadcast, check_cpu_tensor, whole_number
 from attnlab.running.arguments import MAX_TILE, Options
-from attnlab.running.in_process import words_of
 
 ASSIGNMENT = "13_block_sparse"
 
@@ -50,20 +49,19 @@ def block_sparse_attention(
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         check_cpu_tensor(name, tensor, "block_sparse_attention")
     active = active_blocks(block_mask, q, k, options.tile_q, options.tile_k)
-    (b, hq, lq, d), dv = q.shape, v.shape[3]
-    shape = (b, hq, lq, dv) if layout == "HND" else (b, lq, hq, dv)
-    result = torch.empty(shape, dtype=q.dtype, device="cpu")
-    out = result if layout == "HND" else result.transpose(1, 2)
-    tensors = [q.resolve_neg(), k.resolve_neg(), v.resolve_neg(), active, out]
-    run_native("simd_block_sparse", ASSIGNMENT, [*words_of(tensors), *options.words(d)], q.dtype)
+    q, k, v = q.resolve_neg(), k.resolve_neg(), v.resolve_neg()
+    plan = SimdPlan(q, k, v, options, layout=layout, block_mask=active, assignment=ASSIGNMENT)
+    result: torch.Tensor = plan(q, k, v)
     return result
 
 
 def window_blocks(
     lq: int, lk: int, *, block_q: int, block_k: int, window: int, sinks: int = 0
 ) -> torch.Tensor:
-    """The blocks that give each query its last `window` keys, and the first `sinks` keys of all.
+    """The fewest blocks that cover each query's last `window` keys, and the first `sinks` of all.
 
+    A block is used whole, so a query also sees up to block_q + block_k - 2 keys from before its
+    window. For an exact window, use attention(..., window=window), or blocks of 1.
     The queries are the last `lq` of the `lk` positions, as with causal="bottom_right".
     """
     block_q, block_k = block_sizes(block_q, block_k)

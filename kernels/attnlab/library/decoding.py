@@ -1,21 +1,22 @@
-"""One query a head: a paged cache, and the merging of partial results."""
+"""A paged cache, and the merging of partial results."""
 
-from functools import partial
 from typing import Any
 
 import torch
 
-from attnlab.library.native import built, float32, new_floats, run_native
-from attnlab.library.page_table import checked_page_table
+from attnlab.library.native import float32, new_floats, run_answer
 from attnlab.library.plans import recall, remember
+from attnlab.library.simd import SimdPlan
+from attnlab.library.tables import paged_tables
 from attnlab.oracles.validation import (
     check_cache_dtype,
     check_cpu_tensor,
     check_float,
     check_layout,
+    checked_window,
 )
 from attnlab.running.arguments import Options
-from attnlab.running.in_process import Packer, sizes_of, words_of
+from attnlab.running.in_process import words_of
 
 ASSIGNMENT = "11_kv_cache"
 
@@ -29,7 +30,7 @@ def _pages_as_hnd(
     for name, tensor in given.items():
         check_cpu_tensor(name, tensor, "paged_attention")
         check_float(name, tensor)
-        rank, axes = (3, "[B, Hq, D]") if name == "q" else (4, pages)
+        rank, axes = (3, "[B, Hq, D] or [total_q, Hq, D]") if name == "q" else (4, pages)
         if tensor.ndim != rank:
             raise ValueError(f"{name} must have {rank} axes, {axes}, not {list(tensor.shape)}")
     check_cache_dtype(q, k_pages=k_pages, v_pages=v_pages)
@@ -46,30 +47,6 @@ def _pages_as_hnd(
     raise ValueError(f"{problem}: {shapes}, with pages read as {pages} (layout={layout!r})")
 
 
-class _PagedPlan:
-    """Made from checked HND pages. The table is checked anew for each call."""
-
-    def __init__(
-        self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, options: Options, return_lse: bool
-    ) -> None:
-        (b, hq, d), (pages, _, page_size, dv) = q.shape, v.shape
-        self._shape, self._return_lse = (b, hq, dv), return_lse
-        self._checked = partial(checked_page_table, sequences=b, pages=pages, page_size=page_size)
-        q_sizes, out_sizes = ([b, hq, size, hq * size, size, 1] for size in (d, dv))
-        rest = [b, hq, hq, 1, *options.words(d)]
-        self._pack = Packer([q_sizes, sizes_of(k), sizes_of(v), [], out_sizes, rest])
-
-    def __call__(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *table: Any) -> Any:
-        checked = self._checked(*table)
-        queries, out = float32(q).contiguous(), new_floats(*self._shape)
-        lse = new_floats(*self._shape[:2]) if self._return_lse else None
-        inputs = queries.data_ptr(), k.data_ptr(), v.data_ptr(), checked.ctypes.data
-        words = self._pack(*inputs, out.data_ptr(), 0 if lse is None else lse.data_ptr())
-        built("simd_paged", ASSIGNMENT, k.dtype).call_packed(words, torch.get_num_threads())
-        out = out if q.dtype is out.dtype else out.to(q.dtype)
-        return out if lse is None else (out, lse)
-
-
 def paged_attention(
     q: torch.Tensor,
     k_pages: torch.Tensor,
@@ -81,19 +58,35 @@ def paged_attention(
     scale: float | None = None,
     layout: str = "NHD",
     return_lse: bool = False,
+    qo_indptr: torch.Tensor | None = None,
+    window: int | None = None,
 ) -> Any:
     """Attention for q [B, Hq, D] over a paged cache: [B, Hq, Dv], or that and its lse [B, Hq].
 
     Pages are [P, page, Hkv, D] ("NHD") or [P, Hkv, page, D] ("HND"). Sequence b owns the pages
-    indices[indptr[b]:indptr[b + 1]], and the last holds last_page_len[b] keys.
+    indices[indptr[b]:indptr[b + 1]], and the last holds last_page_len[b] keys. With `qo_indptr`, it
+    owns the rows q[qo_indptr[b]:qo_indptr[b + 1]], which are its last positions, and causal. With
+    `window`, a query sees only the last so many of its keys.
     """
-    kind, plan = recall(q, k_pages, v_pages, "paged", scale, layout, return_lse)
+    kind, plan = recall(q, k_pages, v_pages, "paged", scale, layout, return_lse, window)
+    k, v = (k_pages, v_pages) if plan else _pages_as_hnd(q, k_pages, v_pages, layout)
+    pages, page_size = k_pages.shape[0], k_pages.shape[1 if layout == "NHD" else 2]
+    table = indptr, indices, last_page_len, qo_indptr
+    tables = paged_tables(*table, total_q=q.shape[0], pages=pages, page_size=page_size)
     if not plan:
-        options = Options(scale)
-        k_pages, v_pages = _pages_as_hnd(q, k_pages, v_pages, layout)
-        plan = _PagedPlan(q, k_pages, v_pages, options, return_lse)
+        q, options = q.resolve_neg(), Options(scale, "bottom_right")
+        plan = SimdPlan(
+            q[None].transpose(1, 2),
+            k,
+            v,
+            options,
+            layout="packed",
+            window=checked_window(window, options.causal),
+            return_lse=return_lse,
+            assignment=ASSIGNMENT,
+        )
         remember(kind, plan)
-    return plan(q, k_pages, v_pages, indptr, indices, last_page_len)
+    return plan(q, k, v, None, tables)
 
 
 def merge_states(
@@ -121,5 +114,5 @@ def merge_states(
     out, lse = new_floats(*out_a.shape), new_floats(*lse_a.shape)
     tensors = [*map(float32, given.values()), out, lse]
     tensors = [tensor[None] for tensor in tensors] if out_a.ndim == 3 else tensors
-    run_native("merge_states", ASSIGNMENT, words_of(tensors))
+    run_answer("merge_states", ASSIGNMENT, words_of(tensors))
     return out.to(out_a.dtype), lse

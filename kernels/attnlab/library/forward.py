@@ -1,31 +1,28 @@
 """The forward pass: checks a call, and gives it to the kernel that `impl` names."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from attnlab.library.cuda import flash_attention, mma_attention, mma_refusal
-from attnlab.library.native import float32, new_floats, run_native
 from attnlab.library.plans import recall, remember
 from attnlab.library.simd import PREFILL, SimdPlan, additive
-from attnlab.oracles.validation import as_hnd, check_mask
+from attnlab.library.tables import packed_tables
+from attnlab.library.teaching import TEACHING, teaching_attention
+from attnlab.oracles.validation import as_hnd, check_mask, checked_window
 from attnlab.running.arguments import Options
-from attnlab.running.in_process import words_of
 
 # Each implementation, and the assignment in which a student writes it.
 IMPLEMENTATIONS = {
-    "naive": "02_naive",
-    "blocked": "04_blocked",
-    "fused": "05_fused",
-    "flash": "06_flash",
+    **TEACHING,
     "simd": PREFILL,
     "cuda": "09_cuda_flash",
     "cuda_mma": "10_tensor_cores",
 }
-FLOAT32_ONLY = ("naive", "blocked", "fused", "flash")
 _ON_CUDA = {"cuda": flash_attention, "cuda_mma": mma_attention}
 _TILED = ("blocked", "flash")
-_KEEPS_PROBABILITIES = ("naive", "blocked")
+_ROOMY = torch.finfo(torch.float32).max / 4  # for rounding, differences and a change of base
 
 
 class Settings(NamedTuple):
@@ -37,24 +34,21 @@ class Settings(NamedTuple):
     impl: str
     tile_q: int | None
     tile_k: int | None
+    window: int | None
 
 
 def is_vectorised(impl: str, q: torch.Tensor) -> bool:
-    """Only these calls take a mask, give the log-sum-exp and have a backward pass."""
+    """Only these calls take a mask or a window, give the log-sum-exp and have a backward pass."""
     return not q.is_cuda and impl in ("auto", "simd")
 
 
-def _scalar(
-    impl: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, options: Options, layout: str
-) -> torch.Tensor:
-    (b, hq, lq, d), (_, _, lk, dv) = q.shape, v.shape
-    result = new_floats(b, hq, lq, dv) if layout == "HND" else new_floats(b, lq, hq, dv)
-    tensors = [float32(q), float32(k), float32(v)]  # kept alive until the call returns
-    if impl in _KEEPS_PROBABILITIES:
-        tensors.append(new_floats(b, hq, lq, lk))
-    words = words_of([*tensors, result if layout == "HND" else result.transpose(1, 2)])
-    run_native(f"{impl}_attention", IMPLEMENTATIONS[impl], [*words, *options.words(d)])
-    return result
+def _may_overflow(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, options: Options) -> bool:
+    """Whether finite numbers among the inputs could make a sum too large for float32."""
+    if not (q.numel() and k.numel() and v.numel()):
+        return False
+    q_max, k_max, v_max = (float(x.nan_to_num(0, 0, 0).abs().max()) for x in (q, k, v))
+    scale = max(abs(options.scale_for(q.shape[3])), 1)
+    return max(q_max * k_max * q.shape[3] * scale, v_max * k.shape[2]) > _ROOMY
 
 
 def checked(
@@ -62,26 +56,36 @@ def checked(
     k: torch.Tensor,
     v: torch.Tensor,
     mask: torch.Tensor | None,
+    cu_seqlens: torch.Tensor | None,
     settings: Settings,
     return_lse: bool,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, Options]:
     """With q, k and v as HND views."""
-    causal, scale, layout, impl, tile_q, tile_k = settings
+    causal, scale, layout, impl, tile_q, tile_k, window = settings
     if impl not in ("auto", *IMPLEMENTATIONS):
         raise ValueError(f"impl must be one of auto, {', '.join(IMPLEMENTATIONS)}, not {impl!r}")
     tiles = {name: n for name, n in (("tile_q", tile_q), ("tile_k", tile_k)) if n is not None}
     if tiles and impl not in _TILED:
         raise ValueError(f"{' and '.join(tiles)}: only impl='blocked' and 'flash' take tile sizes")
     options = Options(scale, causal, **tiles)
+    checked_window(window, causal)
     q, k, v = as_hnd(q, k, v, layout)
     if mask is not None:
         check_mask(mask, q, k)
     if q.is_cuda and impl not in ("auto", *_ON_CUDA):
         raise ValueError(f"q is on {q.device}, but impl={impl!r} runs on the CPU. Use impl='auto'")
-    if impl in FLOAT32_ONLY and q.dtype != torch.float32:
+    if impl in TEACHING and q.dtype != torch.float32:
         raise TypeError(f"impl={impl!r} takes float32 only, and q is {q.dtype}. Use impl='auto'")
-    if not is_vectorised(impl, q) and (mask is not None or return_lse):
-        extra = "return_lse" if mask is None else "mask"
+    if cu_seqlens is not None and (q.shape[0] != 1 or mask is not None):
+        raise ValueError("cu_seqlens goes with a batch size of 1 and no mask. Use varlen_attention")
+    extras = {
+        "mask": mask,
+        "window": window,
+        "cu_seqlens": cu_seqlens,
+        "return_lse": return_lse or None,
+    }
+    extra = next((name for name, value in extras.items() if value is not None), None)
+    if extra and not is_vectorised(impl, q):
         where = f" on {q.device}" if q.is_cuda else ""
         raise ValueError(f"impl={impl!r}{where} does not take {extra}. Use impl='auto' on the CPU")
     return q, k, v, options
@@ -92,28 +96,34 @@ def forward(
     k: torch.Tensor,
     v: torch.Tensor,
     mask: torch.Tensor | None,
+    cu_seqlens: torch.Tensor | None,
     settings: Settings,
     return_lse: bool,
 ) -> Any:
     """On tensors that have data, and without a word to autograd."""
     kind = None
-    if mask is None:
+    if mask is None and cu_seqlens is None:
         kind, plan = recall(q, k, v, *settings, return_lse)
         if plan:
             return plan(q, k, v)
 
-    q, k, v, options = checked(q, k, v, mask, settings, return_lse)
+    q, k, v, options = checked(q, k, v, mask, cu_seqlens, settings, return_lse)
     impl, layout = settings.impl, settings.layout
     if impl == "auto" and q.is_cuda:
         impl = "cuda" if mma_refusal(q, v) else "cuda_mma"
-    if impl in _ON_CUDA:
-        return _ON_CUDA[impl](q, k, v, options, layout)
-    if impl in FLOAT32_ONLY:
-        return _scalar(impl, q, k, v, options, layout)
+    if not is_vectorised(impl, q):
+        kind = None
+        kernel = _ON_CUDA.get(impl) or partial(teaching_attention, impl)
+        out = kernel(q, k, v, options, layout)
+        if q.is_cuda or not _may_overflow(q, k, v, options):  # a GPU would have to be waited for
+            return out
 
     q, k, v = q.resolve_neg(), k.resolve_neg(), v.resolve_neg()
     mask = None if mask is None else additive(mask, q, k)
-    decodes = impl == "auto" and q.shape[2] == 1
-    plan = SimdPlan(q, k, v, mask, options, layout=layout, decodes=decodes, return_lse=return_lse)
+    tables = None if cu_seqlens is None else packed_tables(cu_seqlens, q.shape[2], k.shape[2])
+    window = checked_window(settings.window, settings.causal)
+    plan = SimdPlan(
+        q, k, v, options, layout=layout, window=window, return_lse=return_lse, mask=mask
+    )
     remember(kind, plan)
-    return plan(q, k, v, mask)
+    return plan(q, k, v, mask, tables)

@@ -15,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 
 from attnlab.library.backward import backward, new_gradient
 from attnlab.library.forward import Settings, checked, forward, is_vectorised
-from attnlab.oracles.validation import refuse_gradient
+from attnlab.oracles.validation import checked_window, refuse_gradient
 from attnlab.running.arguments import causal_form
 
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None)))
@@ -64,12 +64,15 @@ def attention_operator(
     impl: str = "auto",
     tile_q: int | None = None,
     tile_k: int | None = None,
+    window: int | None = None,
+    cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The result and the log-sum-exp, which is empty for an `impl` that gives none."""
-    settings = Settings(causal or False, scale, layout, impl, tile_q, tile_k)
+    tensors = q, k, v, mask, cu_seqlens
+    settings = Settings(causal or False, scale, layout, impl, tile_q, tile_k, window)
     if is_vectorised(impl, q):
-        return forward(q, k, v, mask, settings, True)  # type: ignore[no-any-return]
-    return forward(q, k, v, mask, settings, False), q.new_empty(0, dtype=torch.float32)
+        return forward(*tensors, settings, True)  # type: ignore[no-any-return]
+    return forward(*tensors, settings, False), q.new_empty(0, dtype=torch.float32)
 
 
 @attention_operator.register_fake
@@ -84,6 +87,8 @@ def _(
     impl: str = "auto",
     tile_q: int | None = None,
     tile_k: int | None = None,
+    window: int | None = None,
+    cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     rows = (q if layout == "HND" else q.transpose(1, 2)).shape[:3]
     lse = q.new_empty(rows if is_vectorised(impl, q) else (0,), dtype=torch.float32)
@@ -98,14 +103,16 @@ def backward_operator(
     k: Tensor,
     v: Tensor,
     mask: Tensor | None,
+    cu_seqlens: Tensor | None,
     out: Tensor,
     lse: Tensor,
     causal: str | None,
     scale: float | None,
     layout: str,
+    window: int | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    settings = Settings(causal or False, scale, layout, "simd", None, None)
-    queries, *_ = checked(q, k, v, mask, settings, True)
+    settings = Settings(causal or False, scale, layout, "simd", None, None, window)
+    queries, *_ = checked(q, k, v, mask, cu_seqlens, settings, True)
     like_out, like_lse = (
         ([*q.shape[:3], v.shape[3]], q.dtype),
         ([*queries.shape[:3]], torch.float32),
@@ -116,7 +123,10 @@ def backward_operator(
         if tensor is not None and (list(tensor.shape), tensor.dtype) != (shape, dtype):
             found = f"{list(tensor.shape)} of {tensor.dtype}"
             raise ValueError(f"{name} must be {shape} of {dtype}, not {found}")
-    return backward(d_out, d_lse, q, k, v, mask, out, lse, settings.causal, scale, layout)
+    tensors = d_out, d_lse, q, k, v, mask, cu_seqlens, out, lse
+    return backward(
+        *tensors, settings.causal, scale, layout, checked_window(window, settings.causal)
+    )
 
 
 @backward_operator.register_fake
@@ -139,23 +149,22 @@ def _save(ctx: Any, tensors: Sequence[Any], settings: Settings, output: Sequence
 
 
 def _set_up(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    q, k, v, mask, causal, *rest = inputs
+    q, k, v, mask, causal, *rest, cu_seqlens = inputs
     settings = Settings(causal or False, *rest)
     with torch.enable_grad():  # the operator may have been called by itself
         refuse_what_has_no_gradient(q, k, v, mask, settings.impl)
-    _save(ctx, (q, k, v, mask), settings, output)
+    _save(ctx, (q, k, v, mask, cu_seqlens), settings, output)
 
 
 def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
-    q, k, v, mask, out, lse = ctx.saved_tensors
-    d_out = torch.zeros_like(out) if d_out is None else d_out
-    tensors, (causal, scale, layout, *_) = (d_out, d_lse, q, k, v, mask, out, lse), ctx.settings
+    *inputs, out, lse = ctx.saved_tensors
+    tensors = torch.zeros_like(out) if d_out is None else d_out, d_lse, *inputs, out, lse
+    causal, scale, layout, *_, window = ctx.settings
     if not is_traced() and not torch.is_grad_enabled() and are_plain(*tensors):
-        gradients = backward(*tensors, causal, scale, layout)
+        differentiate: Any = backward
     else:
-        gradients = backward_operator(
-            *tensors, causal_form(causal) if causal else None, scale, layout
-        )
+        differentiate, causal = backward_operator, causal_form(causal) if causal else None
+    gradients = differentiate(*tensors, causal, scale, layout, checked_window(window, causal))
     return *gradients, *(None,) * (len(ctx.needs_input_grad) - 3)
 
 
@@ -167,11 +176,10 @@ class UntracedAttention(torch.autograd.Function):
     """The operator's autograd, without the dispatcher."""
 
     @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, settings: Settings
-    ) -> Any:
-        output = forward(q, k, v, mask, settings, True)
-        _save(ctx, (q, k, v, mask), settings, output)
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        """q, k, v, mask, cu_seqlens and the settings."""
+        output = forward(*arguments, True)  # type: ignore[call-arg]
+        _save(ctx, arguments[:-1], arguments[-1], output)
         return output
 
     backward = staticmethod(_gradients)

@@ -2,14 +2,14 @@
 
 import torch
 
-from attnlab.library.native import NO_VIEW3, new_floats, run_native
+from attnlab.library.native import new_floats, optional_view, tuned
 from attnlab.library.simd import SimdPlan
 from attnlab.oracles.sparq_validation import check_settings, checked_hnd, checked_mean
 from attnlab.oracles.validation import (
     check_cache_dtype,
     check_cpu_tensor,
 )
-from attnlab.running.arguments import Options
+from attnlab.running.arguments import Options, pack_words
 from attnlab.running.in_process import view_words, words_of
 
 ASSIGNMENT = "12_sparq"
@@ -52,7 +52,7 @@ def sparq(
     b, hq, _, d = q.shape
     q, k, k_t, v = (x.resolve_neg() for x in (q, k, k_t, v))
     if top_k == 0 or top_k >= k.shape[2] or not b * hq:  # every key is read, so none is estimated
-        plan = SimdPlan(q, k, v, None, Options(), layout=layout, decodes=True)
+        plan = SimdPlan(q, k, v, Options(), layout=layout, assignment=ASSIGNMENT)
         dense: torch.Tensor = plan(q, k, v)
         return dense
     if hq * k.shape[2] > _MOST_ESTIMATES:
@@ -63,7 +63,7 @@ def sparq(
             mean = v.mean(2, dtype=torch.float64).float()
     out = new_floats(b, hq, v.shape[3])
     tensors = [q[:, :, 0].float().contiguous(), k, k_t, v]
-    words = [*words_of(tensors), *(view_words(mean) if reallocate else NO_VIEW3)]
+    words = [*words_of(tensors), *optional_view(mean if reallocate else None, 3)]
     words += [*view_words(out), int(min(r, d)), int(top_k), int(min(local, top_k))]
-    run_native("simd_sparq", ASSIGNMENT, words, k.dtype)
+    tuned("simd_sparq", ASSIGNMENT, k.dtype).run(pack_words(words))
     return out.to(q.dtype).unsqueeze(2 if layout == "HND" else 1)

@@ -5,11 +5,14 @@ import numpy as np
 from attnlab.running.arguments import Options, causal_form
 
 
-def visible_keys(lq: int, lk: int, causal: bool | str) -> np.ndarray:
+def visible_keys(lq: int, lk: int, causal: bool | str, window: int | None = None) -> np.ndarray:
     """[Lq, Lk], True where query i may see key j."""
     form = causal_form(causal)
     diagonal = {"none": lk, "top_left": 0, "bottom_right": lk - lq}[form]
-    return np.tri(lq, lk, diagonal, dtype=bool)
+    visible = np.tri(lq, lk, diagonal, dtype=bool)
+    if window is not None:
+        visible &= np.arange(lk) >= visible.sum(1, keepdims=True) - window
+    return visible
 
 
 def per_query_head(kv: np.ndarray, hq: int) -> np.ndarray:

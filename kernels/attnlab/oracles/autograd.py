@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from attnlab.oracles.attention import visible_keys
-from attnlab.oracles.validation import as_hnd, check_mask
+from attnlab.oracles.validation import as_hnd, check_mask, checked_window
 from attnlab.running.arguments import Options
 
 
@@ -19,6 +19,7 @@ def attention_oracle(
     mask: torch.Tensor | None = None,
     layout: str = "HND",
     return_lse: bool = False,
+    window: int | None = None,
 ) -> Any:
     """`attnlab.attention`, slowly and with float64 results. It takes float64 too."""
     q, k, v = as_hnd(q, k, v, layout, takes_float64=True)
@@ -27,7 +28,8 @@ def attention_oracle(
     (_, hq, lq, d), (_, hkv, lk, _) = q.shape, k.shape
     q, k, v = (x.cpu().double() for x in (q, k, v))
     k, v = (x.repeat_interleave(hq // hkv, 1) if hq != hkv else x for x in (k, v))
-    visible, added = torch.from_numpy(visible_keys(lq, lk, causal)), torch.zeros((), device="cpu")
+    visible = torch.from_numpy(visible_keys(lq, lk, causal, checked_window(window, causal)))
+    added = torch.zeros((), device="cpu")
     if mask is not None and mask.dtype == torch.bool:
         visible = visible & mask.cpu()
     elif mask is not None:

@@ -71,7 +71,17 @@ class SparqSteps:
 
     def positions(self) -> np.ndarray:
         is_local = np.arange(self.k.shape[2]) >= self.k.shape[2] - self.kept[1]
-        return largest(np.where(is_local, np.inf, self.wanted()), self.kept[0])
+        return largest(np.where(is_local, np.inf, self._rank()), self.kept[0])
+
+    def _rank(self) -> np.ndarray:
+        """`wanted`, or its logarithm where it underflows: that is negative, and keeps its order."""
+        wanted, scores = self.wanted(), self.rough_scores()
+        if not (is_tiny := wanted < 1e-300).any():
+            return wanted
+        (b, hq, lk), hkv = scores.shape, self.k.shape[1]
+        logs = scores - masked_softmax(scores, np.array(True))[1][..., None]
+        summed = np.logaddexp.reduce(logs.reshape(b, hkv, hq // hkv, lk), axis=2)
+        return np.where(is_tiny, per_query_head(summed, hq), wanted)
 
     def scores(self) -> np.ndarray:
         return np.asarray(self.dots(self.q) / np.sqrt(self.q.shape[2]))

@@ -30,6 +30,10 @@ def refuse_gradient(function: str, other: str = "", **tensors: torch.Tensor) -> 
 def check_cpu_tensor(name: str, tensor: torch.Tensor, function: str) -> None:
     check_tensor(name, tensor)
     refuse_gradient(function, "", **{name: tensor})
+    _refuse_gpu(name, tensor, function)
+
+
+def _refuse_gpu(name: str, tensor: torch.Tensor, function: str) -> None:
     if tensor.is_cuda:
         raise ValueError(
             f"{name} is on {tensor.device}, but {function} runs on the CPU. Use .cpu()"
@@ -68,6 +72,15 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def checked_window(window: int | None, causal: bool | str) -> int | None:
+    """As a number that fits in 64 bits."""
+    if window is None:
+        return None
+    if not causal:
+        raise ValueError("window needs a causal form. Add causal=True or causal='bottom_right'")
+    return min(whole_number("window", window, least=1), 2**62)
+
+
 def check_broadcast(name: str, tensor: torch.Tensor, axes: str, target: list[int]) -> None:
     pairs = zip(reversed(tensor.shape), reversed(target), strict=False)
     if tensor.ndim > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
@@ -100,19 +113,35 @@ def as_hnd(
     if layout == "NHD":
         q, k, v = (tensor.transpose(1, 2) for tensor in given)
 
+    if problem := _mismatch(q, k, v):
+        raise ValueError(f"{problem}: {_shapes(*given)}, read as {axes} (layout={layout!r})")
+    return q, k, v
+
+
+def _mismatch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> str | None:
     (b, hq, _, d), (_, hkv, _, _) = q.shape, k.shape
     if k.shape[0] != b or k.shape[3] != d:
-        problem = "k must have the batch size B and the head size D of q"
-    elif v.shape[:3] != k.shape[:3]:
-        problem = "v must have the batch size, the heads and the length of k"
-    elif hkv == 0 or hq % hkv:
-        problem = f"the {hkv} heads of k and v must divide the {hq} heads of q"
-    elif d == 0:
-        problem = "q and k must have a head size D of at least 1"
-    else:
-        return q, k, v
-    shapes = ", ".join(f"{name} is {list(t.shape)}" for name, t in zip("qkv", given, strict=True))
-    raise ValueError(f"{problem}: {shapes}, read as {axes} (layout={layout!r})")
+        return "k must have the batch size B and the head size D of q"
+    if v.shape[:3] != k.shape[:3]:
+        return "v must have the batch size, the heads and the length of k"
+    if hkv == 0 or hq % hkv:
+        return f"the {hkv} heads of k and v must divide the {hq} heads of q"
+    return "q and k must have a head size D of at least 1" if d == 0 else None
+
+
+def _shapes(*qkv: torch.Tensor) -> str:
+    return ", ".join(f"{name} is {list(x.shape)}" for name, x in zip("qkv", qkv, strict=True))
+
+
+def check_packed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    axes = "[total, H, D]"
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_tensor(name, tensor)
+        _refuse_gpu(name, tensor, "varlen_attention")
+        if tensor.ndim != 3:
+            raise ValueError(f"{name} must have 3 axes, {axes}, not shape {list(tensor.shape)}")
+    if problem := _mismatch(*(x.transpose(0, 1)[None] for x in (q, k, v))):
+        raise ValueError(f"{problem}: {_shapes(q, k, v)}, read as {axes}")
 
 
 def check_mask(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> None:

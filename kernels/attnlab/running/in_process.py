@@ -58,7 +58,8 @@ class InProcessKernel:
         self._name = source.name
         if openmp := find_toolchain().openmp_runtime:
             ctypes.CDLL(str(openmp), ctypes.RTLD_GLOBAL)
-        self._entry = ctypes.CDLL(str(build_extension(source).library)).attnlab_call
+        self.library = build_extension(source).library
+        self._entry = ctypes.CDLL(str(self.library)).attnlab_call
 
     def __call__(self, words: Sequence[int | float], threads: int) -> None:
         """`words` must already have been checked against the kernel's signature."""

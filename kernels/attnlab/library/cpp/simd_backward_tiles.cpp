@@ -1,6 +1,6 @@
 // The backward pass of one tile of queries against one block of keys:
 //   S = scale Q K^T    P = exp(S - lse)    dP = dO V^T    dS = P (dP - delta)
-//   dV += P^T dO       dK += dS^T Q        dQ = dS K      (the caller scales dK and dQ)
+//   dV += P^T dO       dK += dS^T Q        dQ = dS K      (the caller scales Q, dK and dQ)
 //
 // A vector's lanes are keys, so four of the five products suit any head size. For dQ they are
 // components.
@@ -10,7 +10,7 @@
 constexpr int kQueryTile = 144;
 constexpr int kStrip = 2 * vec::width;  // the keys that the causal diagonal is followed by
 
-inline int64_t panels_for(int64_t size) { return (size + kPanel - 1) / kPanel; }
+inline int64_t panels_for(int64_t size) { return ceil_div(size, kPanel); }
 
 // P = exp(S - shift - log_sum), and delta is the row term of the softmax's gradient.
 struct RowTerms {
@@ -23,13 +23,17 @@ struct QueryTile {
   View2<const float> q, d_out;  // packed
   View2<const float> mask;      // the head's [Lq, Lk], which may have no data
   const RowTerms* terms;
-  int64_t diagonal;  // query i sees the keys j <= i + diagonal
+  Band band;
 
-  // The first row that sees key j, or `count`.
-  int64_t first_to_see(int64_t j) const { return std::clamp<int64_t>(j - diagonal - i0, 0, count); }
+  // The rows that see any of those keys.
+  Range rows_seeing(Range keys) const {
+    const Range all = band.queries_of(keys);
+    return {std::clamp<int64_t>(all.begin - i0, 0, count),
+            std::clamp<int64_t>(all.end - i0, 0, count)};
+  }
 
   QueryTile part(int64_t from, int64_t end) const {
-    QueryTile rest = {i0 + from, end - from, q, d_out, mask, terms + from, diagonal};
+    QueryTile rest = {i0 + from, end - from, q, d_out, mask, terms + from, band};
     rest.q.data += from * q.stride[0];
     rest.d_out.data += from * d_out.stride[0];
     rest.q.shape[0] = rest.d_out.shape[0] = rest.count;
@@ -65,21 +69,6 @@ ATTNLAB_INLINE void with_vectors(int64_t vectors, Work work) {
   work(std::integral_constant<int, Vectors>{});
 }
 
-inline int64_t vectors_for(int64_t size) { return (size + vec::width - 1) / vec::width; }
-
-inline View2<const float> transposed(View2<const float> a) {
-  return {a.data, {a.shape[1], a.shape[0]}, {a.stride[1], a.stride[0]}};
-}
-
-// The elements of a row from `first` on, and zeros beyond its end.
-template <class T>
-ATTNLAB_INLINE Vec load_padded(View1<const T> row, int64_t first) {
-  if (row.stride[0] == 1 && first + vec::width <= row.shape[0]) return vec::load(row.data + first);
-  Vec lanes = {};
-  for (int n = 0; n < vec::width && first + n < row.shape[0]; ++n) lanes[n] = row(first + n);
-  return lanes;
-}
-
 // A hidden pair has P = dS = 0, and 0 * NaN is NaN, so whatever they multiply is made finite. A NaN
 // still reaches the pairs that see it, through the row's terms.
 ATTNLAB_INLINE Vec finite_or_zero(Vec x) { return x - x == 0.0f ? x : Vec{}; }
@@ -97,15 +86,24 @@ bool score(const QueryTile& tile, const KeyPanel& panel, float scale, Vec* score
       scores[r * kVectors + x] = added == hidden ? hidden : scores[r * kVectors + x] + added;
     }
   }
-  const int64_t partial_rows = tile.first_to_see(panel.j0 + Vectors * vec::width - 1);
-  for (int64_t r = 0; r < partial_rows; ++r) {
-    const int last = std::max<int64_t>(tile.i0 + r + tile.diagonal - panel.j0, -1);
-    for (int x = 0; x < Vectors; ++x) {
-      const IntVec is_visible = vec::lane_numbers() + x * vec::width <= last;
-      scores[r * kVectors + x] = is_visible ? scores[r * kVectors + x] : hidden;
+  const Range keys = {panel.j0, panel.j0 + std::min<int64_t>(panel.count, Vectors * vec::width)};
+  const auto hide = [&](int64_t from, int64_t end) {
+    for (int64_t r = from; r < end; ++r) {
+      const Range seen = tile.band.keys_of(tile.i0 + r);
+      const int first = std::clamp<int64_t>(seen.begin - panel.j0, 0, kPanel);
+      const int past = std::clamp<int64_t>(seen.end - panel.j0, 0, kPanel);
+      for (int x = 0; x < Vectors; ++x) {
+        const IntVec lane = vec::lane_numbers() + x * vec::width;
+        scores[r * kVectors + x] =
+            (lane >= first) & (lane < past) ? scores[r * kVectors + x] : hidden;
+      }
     }
-  }
-  return tile.mask.data || partial_rows;
+  };
+  const int64_t sees_last = tile.rows_seeing({keys.end - 1, keys.end}).begin;
+  const int64_t misses_first = tile.rows_seeing({keys.begin, keys.begin + 1}).end;
+  hide(0, sees_last);
+  hide(std::max(sees_last, misses_first), tile.count);
+  return tile.mask.data || sees_last > 0 || misses_first < tile.count;
 }
 
 // Adds a tile to a panel's dK and dV, and leaves its dS in `ds_rows`, `pitch` floats apart.
@@ -136,10 +134,10 @@ void backward_panel(const QueryTile& tile, const KeyPanel& panel, float scale, f
 }
 
 // dQ = dS K, into rows that are `pitch` floats apart.
-inline void multiply_by_keys(View2<const float> ds, const KeyBlock& block, float* dq,
-                             int64_t pitch) {
+inline void multiply_by_keys(View2<const float> ds, const KeyBlock& block, int64_t first_key,
+                             float* dq, int64_t pitch) {
   for (int64_t d0 = 0; d0 < block.D; d0 += kPanel) {
-    const Vec* k = block.k_rows + d0 / kPanel * block.count * kVectors;
+    const Vec* k = block.k_rows + (d0 / kPanel * block.count + first_key) * kVectors;
     with_vectors(vectors_for(block.D - d0), [&](auto vectors) {
       multiply<vectors>(ds, k, [=](int64_t r, int x, Vec sum) {
         vec::store(dq + r * pitch + d0 + x * vec::width, sum);
@@ -148,15 +146,19 @@ inline void multiply_by_keys(View2<const float> ds, const KeyBlock& block, float
   }
 }
 
-// Along the causal diagonal, each strip of keys brings in the rows that first see it. So a run of
-// rows takes the keys up to the end of its strip. take(from, end, keys) is given each run.
+// Along the causal diagonal, each strip of keys brings in the rows that first see it, and behind a
+// window whole panels drop out. take(rows, keys) is given each run of rows that need the same keys,
+// which are counted from j0.
 template <class Take>
 ATTNLAB_INLINE void for_each_run(const QueryTile& tile, int64_t j0, int64_t count, Take take) {
-  int64_t from = tile.first_to_see(j0);
-  for (int64_t keys = kStrip; from < tile.count; keys += kStrip) {
-    const int64_t end = keys < count ? tile.first_to_see(j0 + keys) : tile.count;
-    if (end > from) take(from, end, std::min(keys, count));
-    from = end;
+  const Range rows = tile.rows_seeing({j0, j0 + count});
+  for (int64_t from = rows.begin, end; from < rows.end; from = end) {
+    const Range seen = tile.band.keys_of(tile.i0 + from);
+    const Range keys = {std::max<int64_t>(seen.begin - j0, 0) / kPanel * kPanel,
+                        std::min(ceil_div(seen.end - j0, kStrip) * kStrip, count)};
+    end = tile.rows_seeing({j0, j0 + std::min(keys.begin + kPanel, count)}).end;
+    if (keys.end < count) end = std::min(end, tile.rows_seeing({j0 + keys.end, j0 + count}).begin);
+    take(Range{from, end}, keys);
   }
 }
 
@@ -166,15 +168,17 @@ inline void backward_tile(const QueryTile& tile, const KeyBlock& block, float sc
   const int64_t pitch = ds.stride[0];
   for (int64_t p = 0; p < panels_for(block.count); ++p) {
     const KeyPanel panel = block.panel(p);
-    for_each_run(tile, panel.j0, panel.count, [&](int64_t from, int64_t end, int64_t keys) {
-      with_vectors(vectors_for(keys), [&](auto vectors) {
-        backward_panel<vectors>(tile.part(from, end), panel, scale, &ds(from, p * kPanel), pitch);
+    for_each_run(tile, panel.j0, panel.count, [&](Range rows, Range keys) {
+      with_vectors(vectors_for(keys.end), [&](auto vectors) {
+        backward_panel<vectors>(tile.part(rows.begin, rows.end), panel, scale,
+                                &ds(rows.begin, p * kPanel), pitch);
       });
     });
   }
-  for_each_run(tile, block.j0, block.count, [&](int64_t from, int64_t end, int64_t keys) {
-    const View2<const float> rows = {&ds(from, 0), {end - from, keys}, {pitch, 1}};
-    multiply_by_keys(rows, block, &dq(from, 0), dq.stride[0]);
+  for_each_run(tile, block.j0, block.count, [&](Range rows, Range keys) {
+    const View2<const float> run = {
+        &ds(rows.begin, keys.begin), {rows.size(), keys.size()}, {pitch, 1}};
+    multiply_by_keys(run, block, keys.begin, &dq(rows.begin, 0), dq.stride[0]);
   });
 }
 // END SOLUTION

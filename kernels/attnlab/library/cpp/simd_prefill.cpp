@@ -1,67 +1,31 @@
-// out = softmax(opt.scale * q k^T + mask) v: simd_attention, with all that the library adds to it.
-//   q [B, Hq, Lq, D]   k [B, Hkv, Lk, D]   v [B, Hkv, Lk, Dv]   out [B, Hq, Lq, Dv]
-//   lse [B, Hq, Lq] takes the log-sum-exp, and mask [B, Hq, Lq, Lk] is additive. Either may have no
-//   data. The rows of out are contiguous.
-//
-// A vector's lanes are queries, so the softmax needs no sum across lanes, and both products take k
-// and v one float at a time, which suits any head size.
-#include <memory>
-
+// The forward pass for many queries. A vector's lanes are queries, so the softmax needs no sum
+// across lanes, and both products take k and v one float at a time, which suits any head size.
+#include "simd_group"
 #include "simd_panels"
 
 // BEGIN SOLUTION
 constexpr int kTaskPanels = 512 / kPanel;  // that share each tile of keys, and stay in L2
 constexpr int kKeyTile = 96;
-constexpr double kWorthThreads = 1e5;  // multiply-adds
+constexpr int kPrefetchingPanels = 4;  // along the diagonal, the others may not see a tile
 
-// The heads that share a KV head. Their queries are numbered token by token, so that the whole
-// group uses each tile of keys, and a few tokens can fill a vector.
-template <class T>
-struct Group {
-  View3<const T> q;  // [heads, Lq, D]
-  View2<const T> k, v;
-  View3<const float> mask;
-  View3<T> out;
-  View2<float> lse;
-  Options opt;
-  View1<const bool> active = {};  // for simd_block_sparse: the blocks of opt.tile_k keys to use
-
-  int64_t head(int64_t query) const { return query % q.shape[0]; }
-  int64_t token(int64_t query) const { return query / q.shape[0]; }
-  bool skips(int64_t j) const { return active.data && !active(j / opt.tile_k); }
-
-  // Token i sees the keys 0 to visible(i) - 1, which may be none.
-  int64_t visible(int64_t i) const {
-    const int64_t Lq = q.shape[1], Lk = k.shape[0];
-    if (opt.causal == Causal::none) return Lk;
-    return std::clamp<int64_t>(i + 1 + (opt.causal == Causal::top_left ? 0 : Lk - Lq), 0, Lk);
-  }
-
-  // The end of the run of keys from j on that are all skipped, or all not, and at most `limit`.
-  int64_t run_end(int64_t j, int64_t limit) const {
-    if (!active.data) return limit;
-    int64_t block = j / opt.tile_k;
-    const bool is_active = active(block);
-    while (++block * opt.tile_k < limit && active(block) == is_active) continue;
-    return std::min(block * opt.tile_k, limit);
-  }
-};
-
-// `count` heads of one batch, from h on.
-template <class T, int Rank>
-View<T, Rank - 1> some_heads(View<T, Rank> all, int64_t b, int64_t h, int64_t count) {
-  View<T, Rank - 1> heads = all[b];
-  heads.data += h * heads.stride[0];
-  heads.shape[0] = count;
-  return heads;
-}
-
-// Up to kPanel queries, and their running softmax. Spare lanes repeat the last query.
+// Up to kPanel queries, and their running softmax. Spare lanes come first, where a causal mask
+// leaves the fewest keys, and repeat the first query.
 struct Panel {
-  int vectors;
+  Range queries;
+  int vectors, spare;
   Vec *q, *out;  // [D] and [Dv] rows
   Vec max[kVectors], sum[kVectors];
-  int64_t head[kPanel], token[kPanel], visible[kPanel];
+  int64_t head[kPanel], token[kPanel];
+
+  int64_t query(int lane) const { return queries.begin + std::max(lane - spare, 0); }
+
+  // The keys that any lane of vector x sees, and those that all of them see.
+  Range seen_by_any(Band band, int x) const { return {first(band, x).begin, last(band, x).end}; }
+  Range seen_by_all(Band band, int x) const { return {last(band, x).begin, first(band, x).end}; }
+
+ private:
+  Range first(Band band, int x) const { return band.keys_of(token[x * vec::width]); }
+  Range last(Band band, int x) const { return band.keys_of(token[(x + 1) * vec::width - 1]); }
 };
 
 // Where the queries of a panel's vector x have their rows in `tensor`.
@@ -72,257 +36,264 @@ void find_rows(View3<T> tensor, const Panel& panel, int x, T** rows) {
   }
 }
 
-template <class T>
-void start_panel(const Group<T>& group, int64_t first, int count, Panel& panel) {
-  const int64_t D = group.k.shape[1], Dv = group.v.shape[1];
-  panel.vectors = (count + vec::width - 1) / vec::width;
-  int64_t h = group.head(first), i = group.token(first);
+template <class Q, class T>
+void start_panel(const Group<Q, T>& group, Range queries, Panel& panel) {
+  const int64_t D = group.k.size(), Dv = group.v.size();
+  panel.queries = queries;
+  panel.vectors = vectors_for(queries.size());
+  panel.spare = panel.vectors * vec::width - queries.size();
+  int64_t h = group.head(queries.begin), i = group.token(queries.begin);
   for (int n = 0; n < panel.vectors * vec::width; ++n) {
-    panel.head[n] = h, panel.token[n] = i, panel.visible[n] = group.visible(i);
-    if (n + 1 < count && ++h == group.q.shape[0]) h = 0, ++i;
+    panel.head[n] = h, panel.token[n] = i;
+    if (n >= panel.spare && ++h == group.q.shape[0]) h = 0, ++i;
   }
   for (int x = 0; x < panel.vectors; ++x) {
-    const T* rows[vec::width];
+    const Q* rows[vec::width];
     find_rows(group.q, panel, x, rows);
-    Vec* q_x = panel.q + x;
-    load_columns(rows, 0, D, group.q.stride[2], [=](int64_t d, Vec q) { q_x[d * kVectors] = q; });
+    load_columns(rows, 0, D, group.q.stride[2],
+                 [to = panel.q + x, scale = group.scale](int64_t d, Vec q) {
+                   to[d * kVectors] = q * scale;
+                 });
     for (int64_t d = 0; d < Dv; ++d) panel.out[d * kVectors + x] = Vec{};
-    panel.max[x] = vec::broadcast(-FLT_MAX);  // finite, so that max - max is not NaN
+    panel.max[x] = vec::broadcast(Running{}.max);
     panel.sum[x] = Vec{};
   }
 }
 
-// The keys j0 to j0 + count - 1, as floats.
+// Some keys, as floats.
 struct KeyTile {
-  int64_t j0, count;
+  Range keys;
   View2<const float> k, v_t;  // [count, D] and [Dv, count]
 
-  // The products take too few floats from each line for the processor to see a stream in them.
-  void prefetch(int64_t j) const {
-    for (int64_t d = 0; d < k.shape[1]; d += 16)
-      __builtin_prefetch(k[j + 3 * kRows].data + d, 0, 2);
-    for (int64_t d = 0; d < v_t.shape[0]; d += 16)
-      __builtin_prefetch(v_t.data + j * v_t.stride[1] + d, 0, 2);
-  }
-
-  KeyTile part(int64_t from, int64_t end) const {
-    KeyTile rest = {from, end - from, k, v_t};
-    rest.k.data += (from - j0) * k.stride[0], rest.v_t.data += (from - j0) * v_t.stride[1];
-    rest.k.shape[0] = rest.v_t.shape[1] = rest.count;
-    return rest;
+  KeyTile part(Range some) const {
+    const int64_t first = some.begin - keys.begin;
+    return {some, narrowed(k, 0, first, some.size()), narrowed(v_t, 1, first, some.size())};
   }
 };
 
 // Adds the mask to the scores of vector x, hides what its queries cannot see, and gives the
 // largest.
-Vec hide_scores(View3<const float> mask, const Panel& panel, int x, const KeyTile& tile,
+Vec hide_scores(View3<const float> mask, Band band, const Panel& panel, int x, Range keys,
                 Vec* scores) {
-  const Vec hidden = vec::broadcast(-INFINITY);
   if (mask.data) {
     const float* rows[vec::width];
     find_rows(mask, panel, x, rows);
-    load_columns(rows, tile.j0, tile.count, mask.stride[2], [=](int64_t j, Vec added) {
-      scores[j * kVectors] = added == hidden ? hidden : scores[j * kVectors] + added;
+    load_columns(rows, keys.begin, keys.size(), mask.stride[2], [=](int64_t j, Vec added) {
+      scores[j * kVectors] = masked(scores[j * kVectors], added);
     });
   }
-  float seen[vec::width];
+  IntVec begin, end;
   for (int n = 0; n < vec::width; ++n) {
-    seen[n] = int(std::clamp<int64_t>(panel.visible[x * vec::width + n] - tile.j0, 0, kKeyTile));
+    const Range seen = band.keys_of(panel.token[x * vec::width + n]);
+    begin[n] = std::clamp<int64_t>(seen.begin - keys.begin, 0, kKeyTile);
+    end[n] = std::clamp<int64_t>(seen.end - keys.begin, 0, kKeyTile);
   }
-  Vec top = panel.max[x], left = vec::load(seen);
-  for (int64_t j = 0; j < tile.count; ++j, left -= 1.0f) {
-    scores[j * kVectors] = left > 0.0f ? scores[j * kVectors] : hidden;
-    top = vec::max(scores[j * kVectors], top);
+  Vec top = panel.max[x];
+  for (int j = 0; j < keys.size(); ++j) {
+    Vec& score = scores[j * kVectors];
+    score = (begin <= j) & (j < end) ? score : vec::broadcast(-INFINITY);
+    top = vec::max(score, top);
   }
   return top;
 }
 
-// Takes a tile into the running softmax of a panel's vectors from x0 on.
+// Takes a tile into the running softmax of some of a panel's vectors.
 template <int Vectors = kVectors>
-void absorb_keys(const KeyTile& tile, View3<const float> mask, float scale, Panel& panel, int x0) {
+void absorb_keys(const KeyTile& tile, View3<const float> mask, Band band, Prefetcher& ahead,
+                 Panel& panel, Range vectors) {
   if constexpr (Vectors > 1) {
-    if (panel.vectors - x0 < Vectors) return absorb_keys<Vectors - 1>(tile, mask, scale, panel, x0);
+    if (vectors.size() < Vectors) {
+      return absorb_keys<Vectors - 1>(tile, mask, band, ahead, panel, vectors);
+    }
   }
-  Vec scores[kKeyTile * kVectors], max[Vectors], sum[Vectors] = {}, correction[Vectors];
+  const int x0 = vectors.begin;
+  Vec scores[kKeyTile * kVectors], max[Vectors], sum[Vectors] = {}, rescale[Vectors];
   std::copy_n(panel.max + x0, Vectors, max);
-  multiply<Vectors>(tile.k, panel.q + x0, [&](int64_t j, int x, Vec dot) {
-    if (x == 0) tile.prefetch(j);
-    scores[j * kVectors + x] = dot * scale;
-    max[x] = vec::max(dot * scale, max[x]);
-  });
+  multiply<Vectors>(
+      tile.k, panel.q + x0,
+      [&](int64_t j, int x, Vec score) {
+        scores[j * kVectors + x] = nan_if_infinite(score);
+        max[x] = vec::max(score, max[x]);
+      },
+      ahead);
   for (int x = 0; x < Vectors; ++x) {
-    if (mask.data || panel.visible[(x0 + x) * vec::width] < tile.j0 + tile.count) {
-      max[x] = hide_scores(mask, panel, x0 + x, tile, scores + x);
+    const Range plain = panel.seen_by_all(band, x0 + x);
+    if (mask.data || plain.begin > tile.keys.begin || plain.end < tile.keys.end) {
+      max[x] = hide_scores(mask, band, panel, x0 + x, tile.keys, scores + x);
     }
   }
 
-  for (int64_t j = 0; j < tile.count; ++j) {
+  for (int64_t j = 0; j < tile.keys.size(); ++j) {
     for (int x = 0; x < Vectors; ++x) {
       sum[x] += scores[j * kVectors + x] = vec::exp(scores[j * kVectors + x] - max[x]);
     }
   }
   for (int x = 0; x < Vectors; ++x) {
-    correction[x] = vec::exp(panel.max[x0 + x] - max[x]);
-    panel.sum[x0 + x] = vec::fma(panel.sum[x0 + x], correction[x], sum[x]);
+    rescale[x] = vec::exp(panel.max[x0 + x] - max[x]);
+    panel.sum[x0 + x] = vec::fma(panel.sum[x0 + x], rescale[x], sum[x]);
     panel.max[x0 + x] = max[x];
   }
 
   Vec* out = panel.out + x0;
-  multiply<Vectors>(tile.v_t, scores, [&](int64_t d, int x, Vec added) {
-    out[d * kVectors + x] = vec::fma(out[d * kVectors + x], correction[x], added);
-  });
+  multiply<Vectors>(
+      tile.v_t, scores,
+      [&](int64_t d, int x, Vec added) {
+        out[d * kVectors + x] = vec::fma(out[d * kVectors + x], rescale[x], added);
+      },
+      ahead);
 }
 
-// A hidden key has the weight 0, and 0 * NaN is NaN. This leaves such keys out altogether. It also
-// divides before it adds, so that large values cannot overflow.
-template <class T>
-void redo_query(const Group<T>& group, Panel& panel, int n) {
-  const int64_t D = group.k.shape[1], Dv = group.v.shape[1], h = panel.head[n], i = panel.token[n];
-  float max = -FLT_MAX, sum = 0.0f;  // its own, as these scores round unlike the panel's
-  for (int64_t d = 0; d < Dv; ++d) lane(panel.out, d, n) = 0.0f;
-  for (int64_t j = 0; j < panel.visible[n]; ++j) {
-    const float added = group.mask.data ? group.mask(h, i, j) : 0.0f;
-    if (added == -INFINITY || group.skips(j)) continue;
-    float dot = 0.0f;
-    for (int64_t d = 0; d < D; ++d) dot += group.q(h, i, d) * group.k(j, d);
-    const float score = group.opt.scale * dot + added, top = std::max(max, score);
-    const float earlier = sum * std::exp(max - top), weight = std::exp(score - top);
-    max = top, sum = earlier + weight;
-    const float keep = sum == 0.0f ? 0.0f : earlier / sum,
-                share = sum == 0.0f ? 0.0f : weight / sum;
-    for (int64_t d = 0; d < Dv; ++d) {
-      lane(panel.out, d, n) = keep * lane(panel.out, d, n) + share * group.v(j, d);
-    }
+// Along the band's edges, a vector joins in at its first key, and drops out after its last.
+// take(keys, vectors) is given each run of keys that the same vectors need.
+template <class Take>
+void for_each_step(const Panel& panel, Band band, Range keys, Take take) {
+  Range vectors = {0, 0};
+  const auto seen = [&](int x) { return panel.seen_by_any(band, x); };
+  for (int64_t j = keys.begin, next; j < keys.end; j = next) {
+    while (vectors.end < panel.vectors && seen(vectors.end).begin <= j) ++vectors.end;
+    while (vectors.size() && seen(vectors.begin).end <= j) ++vectors.begin;
+    next = vectors.end < panel.vectors ? std::min(keys.end, seen(vectors.end).begin) : keys.end;
+    if (!vectors.size()) continue;
+    next = std::min(next, seen(vectors.begin).end);
+    take(Range{j, next}, vectors);
   }
 }
 
-template <class T>
-void finish_panel(const Group<T>& group, Panel& panel) {
-  const int64_t Dv = group.v.shape[1];
+template <class Q, class T>
+void finish_panel(const Group<Q, T>& group, Panel& panel, double* spare, Worker& worker) {
+  const int64_t Dv = group.v.size();
   for (int x = 0; x < panel.vectors; ++x) {
     const Vec inverse = panel.sum[x] == 0.0f ? Vec{} : 1.0f / panel.sum[x];
-    IntVec not_finite = {};
-    for (int64_t d = 0; d < Dv; ++d) {
-      const Vec value = panel.out[d * kVectors + x] *= inverse;
-      not_finite |= value - value != 0.0f;
-    }
-    for (int n = 0, at = x * vec::width; n < vec::width; ++n, ++at) {
-      if (not_finite[n]) redo_query(group, panel, at);
-      if (!group.lse.data) continue;
-      group.lse(panel.head[at], panel.token[at]) = panel.max[x][n] + std::log(panel.sum[x][n]);
-    }
-    T* rows[vec::width];
+    Q* rows[vec::width];
     find_rows(group.out, panel, x, rows);
-    store_columns(panel.out + x, Dv, rows);
+    const IntVec not_finite = store_columns(panel.out + x, Dv, inverse, rows);
+    if (!group.lse.data && !vec::any(not_finite)) continue;
+    for (int n = 0, at = x * vec::width; n < vec::width; ++n, ++at) {
+      if (not_finite[n]) {
+        redo_in_double(group, panel.query(at), spare, worker);
+      } else if (group.lse.data) {
+        group.lse(panel.head[at], panel.token[at]) = panel.max[x][n] + std::log(panel.sum[x][n]);
+      }
+    }
   }
 }
 
-// Each thread's panels and packed tile. It is allocated once, as no exception may leave a parallel
-// region, and is never cleared.
-class Scratch {
- public:
-  Scratch(int threads, int64_t panels, int64_t D, int64_t Dv) {
-    if (std::max(D, Dv) > int64_t{1} << 40) throw std::bad_alloc();  // the sizes would wrap round
-    tile_ = kKeyTile * (packed_pitch(D) + packed_pitch(Dv)) / vec::width;
-    each_ = tile_ + panels * (D + Dv) * kVectors;
-    all_.reset(new Vec[threads * each_]);
+inline void leave_partials(const Panel& panel, int64_t first_query, int64_t Dv, Partials to) {
+  for (int x = 0; x < panel.vectors; ++x) {
+    float* rows[vec::width];
+    for (int n = 0; n < vec::width; ++n) {
+      const int64_t row = panel.query(x * vec::width + n) - first_query;
+      rows[n] = to.out + row * Dv;
+      to.running[row] = {panel.max[x][n], panel.sum[x][n]};
+    }
+    store_columns(panel.out + x, Dv, vec::broadcast(1.0f), rows);
   }
-
-  float* tile() const { return reinterpret_cast<float*>(&all_[omp_get_thread_num() * each_]); }
-  Vec* panels() const { return &all_[omp_get_thread_num() * each_ + tile_]; }
-
- private:
-  int64_t tile_, each_;  // in vectors
-  std::unique_ptr<Vec[]> all_;
-};
+}
 
 // Contiguous floats are used where they lie. Anything else is packed, once for all the panels.
 template <class T>
-KeyTile key_tile(const Group<T>& group, int64_t j0, int64_t j_end, float* room) {
-  const int64_t count = j_end - j0, D = group.k.shape[1], Dv = group.v.shape[1];
-  const auto rows_of = [&](View2<const T> all, float* to) -> View2<const float> {
-    if constexpr (std::is_same_v<T, float>) {
-      if (all.stride[0] == all.shape[1] && all.stride[1] == 1) {
-        return {all[j0].data, {count, all.shape[1]}, {all.stride[0], 1}};
-      }
+View2<const float> as_floats(const Rows<T>& all, Range keys, float* room) {
+  const int64_t size = all.size(), count = keys.size(), pitch = packed_pitch(size);
+  if constexpr (std::is_same_v<T, float>) {
+    if (!all.table && all.pages.stride[1] == size && all.step() == 1) {
+      return narrowed(all.pages[0], 0, keys.begin, count);
     }
-    return packed(all, j0, count, to);
+  }
+  const T* rows[kKeyTile];
+  all.find(keys, rows);
+  const int64_t whole = all.step() == 1 ? size / vec::width * vec::width : 0;
+  for (int64_t j = 0; j < count; ++j) {
+    for (int64_t d = 0; d < whole; d += vec::width) {
+      vec::store(room + j * pitch + d, vec::load(rows[j] + d));
+    }
+    for (int64_t d = whole; d < size; ++d) room[j * pitch + d] = rows[j][d * all.step()];
+  }
+  return {room, {count, size}, {pitch, 1}};
+}
+
+inline int64_t packed_tile_vectors(int64_t D, int64_t Dv) {
+  return kKeyTile * (packed_pitch(D) + packed_pitch(Dv)) / vec::width;
+}
+
+inline int64_t prefill_scratch_vectors(int64_t queries, int64_t D, int64_t Dv) {
+  return packed_tile_vectors(D, Dv) + ceil_div(queries, kPanel) * (D + Dv) * kVectors;
+}
+
+template <class Q, class T>
+void ask_for_keys(const Group<Q, T>& group, Range keys, Prefetcher& ahead) {
+  const T *k[kKeyTile], *v[kKeyTile];
+  group.k.find(keys, k);
+  group.v.find(keys, v);
+  ahead.add(k, v, keys.size(), std::max(group.k.bytes(), group.v.bytes()));
+}
+
+// Between two short jobs, the wait for these rows would be a fifth of the time.
+template <class Q, class T>
+void ask_for_handover(const Job<Q, T>& job, const Job<Q, T>& next, Prefetcher& ahead) {
+  const auto ask_for_rows = [&](View3<const Q> tensor, const Job<Q, T>& of) {
+    const Q* rows[kTaskPanels * kPanel];
+    const int64_t count = of.queries.size();
+    for (int64_t n = 0, h = of.group.head(of.queries.begin), i = of.group.token(of.queries.begin);
+         n < count; ++n) {
+      rows[n] = tensor[h][i].data;
+      if (++h == tensor.shape[0]) h = 0, ++i;
+    }
+    ahead.add(rows, rows + count / 2, count / 2, tensor.shape[2] * sizeof(Q));
   };
-  const View2<const float> k = rows_of(group.k, room);
-  const View2<const float> v = rows_of(group.v, room + kKeyTile * packed_pitch(D));
-  return {j0, count, k, {v.data, {Dv, count}, {1, v.stride[0]}}};
+  ask_for_rows(job.group.out, job);
+  ask_for_rows(next.group.q, next);
+  ask_for_keys(next.group, next.group.first_run(next.keys, kKeyTile), ahead);
 }
 
-// The queries `first` to end - 1 of a group, at most kTaskPanels panels of them.
-template <class T>
-void attend(const Group<T>& group, int64_t first, int64_t end, const Scratch& scratch) {
-  const int64_t D = group.k.shape[1], Dv = group.v.shape[1];
+// For at most kTaskPanels panels. `following` is this thread's next job, if that is known.
+template <class Q, class T>
+void prefill(const Job<Q, T>& job, const Job<Q, T>* following, Partials partials, Vec* scratch,
+             double* spare, Worker& worker) {
+  const Group<Q, T>& group = job.group;
+  const Range queries = job.queries, keys = job.keys;
+  const int64_t D = group.k.size(), Dv = group.v.size();
   Panel panels[kTaskPanels];
-  const int used = (end - first + kPanel - 1) / kPanel;
+  const int used = ceil_div(queries.size(), kPanel);
   for (int p = 0; p < used; ++p) {
-    panels[p].q = scratch.panels() + p * (D + Dv) * kVectors;
+    panels[p].q = scratch + packed_tile_vectors(D, Dv) + p * (D + Dv) * kVectors;
     panels[p].out = panels[p].q + D * kVectors;
-    const int64_t from = first + p * kPanel;
-    start_panel(group, from, std::min<int64_t>(kPanel, end - from), panels[p]);
+    const int64_t end = queries.end - p * kPanel;
+    start_panel(group, {std::max(end - kPanel, queries.begin), end}, panels[p]);
   }
 
-  const int64_t last = group.visible(group.token(end - 1));
-  for (int64_t j0 = 0, j_end; j0 < last; j0 = j_end) {
-    j_end = group.run_end(j0, group.skips(j0) ? last : std::min(j0 + kKeyTile, last));
-    if (group.skips(j0)) continue;
-    const KeyTile tile = key_tile(group, j0, j_end, scratch.tile());
+  float* const room = reinterpret_cast<float*>(scratch);
+  // Tiles lie where they would in any other task, so that the sums round alike.
+  const auto run_from = [&](int64_t j) {
+    for (Range run;; j = run.end) {
+      run = group.first_run({j, keys.end}, kKeyTile - (group.active.data ? 0 : j % kKeyTile));
+      if (!run.size() || !group.hides(queries, run)) return run;
+    }
+  };
+  Prefetcher ahead;
+  for (Range run = run_from(keys.begin), next; run.size() && !worker.must_stop(); run = next) {
+    next = run_from(run.end);
+    ahead.clear();
+    ask_for_keys(group, next, ahead);
+    if (following && keys.end - run.end < kKeyTile) {
+      ask_for_handover(job, *std::exchange(following, nullptr), ahead);
+    }
+    const int64_t tile_rows = panels[0].vectors == 1 ? kRowsOfOneVector : kRows;
+    ahead.spread_over(std::min(used, kPrefetchingPanels) * run.size() * (D + Dv) / tile_rows);
+    const View2<const float> v = as_floats(group.v, run, room + kKeyTile * packed_pitch(D));
+    const KeyTile tile = {run, as_floats(group.k, run, room), transposed(v)};
     for (int p = 0; p < used; ++p) {
-      // Along the causal diagonal, each vector drops out once its last query has all its keys.
-      for (int64_t x = 0, j = j0; x < panels[p].vectors && j < j_end; ++x) {
-        const int64_t needed = std::min(j_end, panels[p].visible[(x + 1) * vec::width - 1]);
-        if (needed <= j) continue;
-        absorb_keys(tile.part(j, needed), group.mask, group.opt.scale, panels[p], x);
-        j = needed;
-      }
+      if (used > 1 && group.hides(panels[p].queries, run)) continue;
+      for_each_step(panels[p], group.band, run, [&](Range some, Range vectors) {
+        absorb_keys(tile.part(some), group.mask, group.band, ahead, panels[p], vectors);
+      });
     }
   }
-  for (int p = 0; p < used; ++p) finish_panel(group, panels[p]);
-}
-
-struct Task {
-  int64_t b, h_kv, first, end;
-};
-
-// Tasks shrink towards the end, and a group's last queries, which see the most keys, go first. So
-// no thread is left with a long task when the others have finished.
-std::vector<Task> plan_tasks(int64_t B, int64_t Hkv, int64_t queries, int threads) {
-  const int64_t panels = (queries + kPanel - 1) / kPanel;
-  std::vector<Task> tasks;
-  for (int64_t group = 0; group < B * Hkv; ++group) {
-    for (int64_t end = panels, size; end > 0; end -= size) {
-      const int64_t left = (B * Hkv - group - 1) * panels + end;
-      size = std::clamp<int64_t>(threads == 1 ? left : left / (2 * threads), 1, kTaskPanels);
-      size = std::min(size, end);
-      tasks.push_back(
-          {group / Hkv, group % Hkv, (end - size) * kPanel, std::min(end * kPanel, queries)});
+  for (int p = 0; p < used; ++p) {
+    if (partials.running) {
+      leave_partials(panels[p], queries.begin, Dv, partials);
+    } else {
+      finish_panel(group, panels[p], spare, worker);
     }
   }
-  return tasks;
 }
 // END SOLUTION
-
-template <class T>
-void simd_prefill(View4<const T> q, View4<const T> k, View4<const T> v, View4<T> out,
-                  View3<float> lse, View4<const float> mask, Options opt) {
-  // BEGIN SOLUTION
-  const int64_t B = q.shape[0], Hq = q.shape[1], Lq = q.shape[2], D = q.shape[3];
-  const int64_t Hkv = k.shape[1], Lk = k.shape[2], Dv = v.shape[3], heads = Hq / Hkv;
-  const int threads =
-      double(B * Hq * Lq) * Lk * (D + Dv) < kWorthThreads ? 1 : omp_get_max_threads();
-  const std::vector<Task> tasks = plan_tasks(B, Hkv, heads * Lq, threads);
-  const Scratch scratch(threads, std::min<int64_t>(heads * Lq / kPanel + 1, kTaskPanels), D, Dv);
-
-#pragma omp parallel for schedule(dynamic) if (threads > 1)
-  for (size_t t = 0; t < tasks.size(); ++t) {
-    const int64_t b = tasks[t].b, h_kv = tasks[t].h_kv;
-    const auto own = [&](auto all) { return some_heads(all, b, h_kv * heads, heads); };
-    const Group<T> group = {own(q), k[b][h_kv], v[b][h_kv], own(mask), own(out), own(lse), opt};
-    attend(group, tasks[t].first, tasks[t].end, scratch);
-  }
-  // END SOLUTION
-}

@@ -3,18 +3,13 @@
 //   v_mean [B, Hkv, Dv] has no data unless weight is to be reallocated.
 // 1 <= r <= D and 0 <= local <= top_k < Lk. The rows of q and out are contiguous.
 #include <memory>
+#include <optional>
 
 #include "simd_decoder"
 #include "simd_top"
 
 // BEGIN SOLUTION
-// The last, short vector of a row, filled up with zeros.
-template <class T>
-Vec load_rest(const T* from, int64_t count) {
-  float lanes[vec::width] = {};
-  std::copy_n(from, count, lanes);
-  return vec::load(lanes);
-}
+constexpr float kTinyWeight = 1e-30f;
 
 // Adds the terms n to n + Rows - 1 of estimate_scores. The last keys go through the same arithmetic
 // as the others, so that equal keys tie.
@@ -34,9 +29,8 @@ void add_rows(View2<const T> k_t, const int64_t* components, View2<const float> 
       for (int64_t j = j0; j < std::min(j0 + kStretch, Lk); j += vec::width) {
         Vec sum = n ? vec::load(s_g + j) : Vec{};
         for (int x = 0; x < Rows; ++x) {
-          ask_for(rows[x] + j + 2048 / sizeof(T));
-          const bool is_whole = j + vec::width <= Lk;
-          sum += (is_whole ? vec::load(rows[x] + j) : load_rest(rows[x] + j, Lk - j)) * factor[x];
+          __builtin_prefetch(rows[x] + j + 2048 / sizeof(T), 0, 2);
+          sum += load_padded<T>({rows[x], {Lk}, {1}}, j) * factor[x];
         }
         vec::store(s_g + j, sum);
       }
@@ -112,80 +106,109 @@ void add_softmax(float* row, int64_t size, float top, float* wanted) {
   }
 }
 
-// What the group's keys are ranked by, or null if a NaN has spoilt that. One head's scores are in
-// the order of its weights, so they need no softmax unless the weights themselves are wanted.
-const float* ranking(View2<float> s, bool needs_weights, float* wanted) {
-  const int64_t heads = s.shape[0], padded = s.shape[1];
-  if (heads == 1 && !needs_weights) {
-    return std::isnan(largest_score(s.data, padded)) ? nullptr : s.data;
-  }
-  std::fill_n(wanted, padded, 0.0f);
+// Too small a weight has lost its digits, so those are replaced by their logarithms, which are
+// negative and keep their order. `scores` are the estimates before their softmax.
+void rank_tiny_weights(View2<const float> scores, float* wanted) {
+  const int64_t heads = scores.shape[0], size = scores.shape[1];
+  std::vector<double> lse(heads);
   for (int64_t g = 0; g < heads; ++g) {
-    add_softmax(s[g].data, padded, largest_score(s[g].data, padded), wanted);
+    const double top = largest_score(scores[g].data, size);
+    for (int64_t j = 0; j < size; ++j) lse[g] += std::exp(scores(g, j) - top);
+    lse[g] = top + std::log(lse[g]);
   }
-  return std::isnan(wanted[0]) ? nullptr : wanted;
+  for (int64_t j = 0; j < size; ++j) {
+    if (wanted[j] >= kTinyWeight) continue;
+    double top = -DBL_MAX, sum = 0.0;
+    for (int64_t g = 0; g < heads; ++g) top = std::max(top, scores(g, j) - lse[g]);
+    for (int64_t g = 0; g < heads; ++g) sum += std::exp(scores(g, j) - lse[g] - top);
+    wanted[j] = top + std::log(sum);
+  }
 }
 
+// The `count` best of the first `candidates` keys, or nothing if a NaN has spoilt the estimates.
+// With `needs_weights`, s is left holding those. One head's scores are in the order of its weights.
 template <class T>
-void attend_to(View2<const float> q, View2<const T> k, View2<const T> v,
-               const std::vector<int64_t>& positions, View2<float> out) {
-  const int64_t heads = q.shape[0], count = positions.size(), Dv = out.shape[1];
-  const float scale = 1.0f / std::sqrt(float(q.shape[1]));
-  std::vector<Running> running(heads);
-  for (int64_t g = 0; g < heads; ++g) std::fill_n(out[g].data, Dv, 0.0f);
-  Decoder<T> decoder = {q, out, running.data(), k.stride[1], v.stride[1], scale, shrink_for(count)};
-  const auto make = [&](int64_t t, Tile<T>& tile) {
-    for (int64_t n = t * kTileRows; n < std::min((t + 1) * kTileRows, count); ++n) {
-      tile.add(k[positions[n]].data, v[positions[n]].data);
+std::optional<std::vector<int64_t>> choose(View2<const float> q, View2<const T> k_t, int64_t r,
+                                           int64_t candidates, int64_t count, bool needs_weights,
+                                           View2<float> s, float* wanted) {
+  const int64_t heads = s.shape[0], padded = s.shape[1];
+  estimate(q, k_t, r, s);
+  if (heads == 1 && !needs_weights) {
+    if (std::isnan(largest_score(s.data, padded))) return {};
+    return top_of(s.data, candidates, count);
+  }
+  const auto add_softmaxes = [&] {
+    for (int64_t g = 0; g < heads; ++g) {
+      add_softmax(s[g].data, padded, largest_score(s[g].data, padded), wanted);
     }
   };
-  const auto use = [&](int64_t, const Tile<T>& tile, const Tile<T>& ahead) {
-    decoder.absorb(tile, ahead);
-  };
-  for_each_tile<T>((count + kTileRows - 1) / kTileRows, make, use);
-  for (int64_t g = 0; g < heads; ++g) {
-    const float sum = vec::sum(running[g].sums), inverse = sum == 0.0f ? 0.0f : 1.0f / sum;
-    for (int64_t d = 0; d < Dv; ++d) out[g].data[d] *= inverse;
+  std::fill_n(wanted, padded, 0.0f);
+  add_softmaxes();
+  if (std::isnan(wanted[0])) return {};
+  std::vector<int64_t> best = top_of(wanted, candidates, count);
+  if (std::any_of(best.begin(), best.end(), [=](int64_t j) { return wanted[j] < kTinyWeight; })) {
+    estimate(q, k_t, r, s);
+    rank_tiny_weights(s, wanted);
+    best = top_of(wanted, candidates, count);
+    add_softmaxes();
   }
+  return best;
+}
+
+// The chosen keys are pages of one row each.
+template <class T>
+void attend_to(View2<const float> q, View2<const T> k, View2<const T> v,
+               const std::vector<int64_t>& positions, View2<float> out, Worker& worker) {
+  const int64_t heads = q.shape[0], count = positions.size(), D = q.shape[1], Dv = out.shape[1];
+  const auto with_one_row = []<class U>(View2<U> x) -> View3<U> {
+    return {x.data, {x.shape[0], 1, x.shape[1]}, {x.stride[0], 0, x.stride[1]}};
+  };
+  const Group<float, T> group = {.q = with_one_row(q),
+                                 .k = {with_one_row(k), positions.data()},
+                                 .v = {with_one_row(v), positions.data()},
+                                 .out = with_one_row(out),
+                                 .band = {count, count, count},
+                                 .scale = 1.0f / std::sqrt(float(D))};
+  std::vector<Vec> scratch(decode_scratch_vectors(heads, D, Dv));
+  std::vector<double> spare(Dv);
+  decode<float, T>({group, 1, heads}, {0, heads}, {0, count}, {}, scratch.data(), spare.data(),
+                   worker);
 }
 // END SOLUTION
 
 template <class T>
-void simd_sparq(View3<const float> q, View4<const T> k, View4<const T> k_t, View4<const T> v,
+bool simd_sparq(View3<const float> q, View4<const T> k, View4<const T> k_t, View4<const T> v,
                 View3<const float> v_mean, View3<float> out, int64_t r, int64_t top_k,
                 int64_t local) {
   // BEGIN SOLUTION
   const int64_t B = q.shape[0], Hkv = k.shape[1], Lk = k.shape[2], Dv = v.shape[3];
-  const int64_t group = q.shape[1] / Hkv, vectors = (Lk + vec::width - 1) / vec::width;
+  const int64_t group = q.shape[1] / Hkv, vectors = vectors_for(Lk);
   const int64_t padded = vectors * vec::width, each = (group + 1) * vectors;
-  const int threads = std::clamp<int64_t>(B * Hkv, 1, omp_get_max_threads());
+  const int threads = B * Hkv == 1 ? 1 : omp_get_max_threads();
   const std::unique_ptr<Vec[]> scratch(new Vec[threads * each]);
 
-#pragma omp parallel for collapse(2) schedule(dynamic) if (threads > 1) num_threads(threads)
-  for (int64_t b = 0; b < B; ++b) {
-    for (int64_t h_kv = 0; h_kv < Hkv; ++h_kv) {
-      float* wanted = reinterpret_cast<float*>(&scratch[omp_get_thread_num() * each]);
-      const View2<float> s = {wanted + padded, {group, padded}, {padded, 1}};
-      const View2<const float> q_g = some_rows(q[b], h_kv * group, group);
-      const View2<float> out_g = some_rows(out[b], h_kv * group, group);
-      estimate(q_g, k_t[b][h_kv], r, s);
-      const float* rank = ranking(s, v_mean.data, wanted);
-      if (!rank) {
-        for (int64_t g = 0; g < group; ++g) std::fill_n(out_g[g].data, Dv, NAN);
-        continue;
-      }
-      std::vector<int64_t> positions = top_of(rank, Lk - local, top_k - local);
-      for (int64_t j = Lk - local; j < Lk; ++j) positions.push_back(j);
-      attend_to(q_g, k[b][h_kv], v[b][h_kv], positions, out_g);
+  return run_tasks(B * Hkv, threads, [&](int64_t task, Worker& worker) {
+    const int64_t b = task / Hkv, h_kv = task % Hkv;
+    float* wanted = reinterpret_cast<float*>(&scratch[worker.number * each]);
+    const View2<float> s = {wanted + padded, {group, padded}, {padded, 1}};
+    const View2<const float> q_g = narrowed(q[b], 0, h_kv * group, group);
+    const View2<float> out_g = narrowed(out[b], 0, h_kv * group, group);
+    auto positions =
+        choose(q_g, k_t[b][h_kv], r, Lk - local, top_k - local, v_mean.data, s, wanted);
+    if (!positions) {
+      for (int64_t g = 0; g < group; ++g) std::fill_n(out_g[g].data, Dv, NAN);
+      return;
+    }
+    for (int64_t j = Lk - local; j < Lk; ++j) positions->push_back(j);
+    attend_to(q_g, k[b][h_kv], v[b][h_kv], *positions, out_g, worker);
 
-      for (int64_t g = 0; v_mean.data && g < group; ++g) {
-        float alpha = 0.0f;
-        for (int64_t j : positions) alpha += s(g, j);
-        for (int64_t d = 0; d < Dv; ++d) {
-          out_g(g, d) = alpha * out_g(g, d) + (1.0f - alpha) * v_mean(b, h_kv, d);
-        }
+    for (int64_t g = 0; v_mean.data && g < group; ++g) {
+      float alpha = 0.0f;
+      for (int64_t j : *positions) alpha += s(g, j);
+      for (int64_t d = 0; d < Dv; ++d) {
+        out_g(g, d) = alpha * out_g(g, d) + (1.0f - alpha) * v_mean(b, h_kv, d);
       }
     }
-  }
+  });
   // END SOLUTION
 }
