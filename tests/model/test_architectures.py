@@ -19,14 +19,36 @@ REFUSED = "git bloom gemma2"
 
 
 def outputs(model, inputs):
-    """Without those at padding, which mean nothing."""
+    """With `step`, also those of one more token."""
     torch.manual_seed(0)
-    found = [
-        x for x in tree_leaves(model(**inputs)) if torch.is_tensor(x) and x.is_floating_point()
+    inputs = dict(inputs)
+    call, step, mask = (
+        getattr(model, inputs.pop("method")),
+        inputs.pop("step", None),
+        inputs.get("attention_mask"),
+    )
+    results = [call(**inputs)]
+    if step is not None:
+        more = {} if mask is None else {"attention_mask": torch.cat([mask, step > 0], 1)}
+        results.append(call(step, past_key_values=results[0].past_key_values, **more))
+    # BridgeTower always returns the attention weights, which are None from any fused kernel.
+    results = [
+        [x for n, x in r.items() if n != "attentions"] if isinstance(r, dict) else r
+        for r in results
     ]
-    if (mask := inputs.get("attention_mask")) is None:
-        return found
-    return [x[mask.bool()] if x.shape[:2] == mask.shape else x for x in found]
+    return [x for x in tree_leaves(results) if torch.is_tensor(x) and x.is_floating_point()]
+
+
+def meaningful_outputs(model, inputs):
+    """NaN for those that depend on which tokens pad the batch."""
+    expected = outputs(model, inputs)
+    if not all(x.isfinite().all() for x in expected):
+        return []
+    if "attention_mask" not in inputs:
+        return expected
+    other = inputs | {"input_ids": inputs["input_ids"] - 1 + inputs["attention_mask"]}
+    pairs = zip(expected, outputs(model, other), strict=True)
+    return [x.where(torch.isclose(x, y, atol=1e-5), torch.nan) for x, y in pairs]
 
 
 def eager_runs(kind):
@@ -49,22 +71,23 @@ def eager_runs(kind):
             return None
         except Exception:
             continue
-        for inputs in small.input_sets(model):
-            if runs := list(_with_and_without_padding(model, inputs)):
+        for method, inputs in small.input_sets(model):
+            if runs := list(_variants(model, inputs | {"method": method})):
                 return config, model.state_dict(), runs
 
 
-def _with_and_without_padding(model, inputs):
+def _variants(model, inputs):
     variants = [inputs]
     if "input_ids" in inputs:
         right = (torch.arange(inputs["input_ids"].shape[1]) < torch.tensor([[99], [10]])).long()
         variants += [inputs | {"attention_mask": mask} for mask in (right, right.flip(1))]
+        variants += [each | {"step": torch.tensor([[5], [6]])} for each in variants[::2]]
     for variant in variants:
         try:
-            expected = outputs(model, variant)
+            expected = meaningful_outputs(model, variant)
         except Exception:
             return
-        if expected and all(x.isfinite().all() for x in expected):
+        if expected:
             yield variant, expected
 
 
@@ -79,8 +102,9 @@ def verdict(kind):
         model.load_state_dict(weights)
         for inputs, expected in runs:
             for own, right in zip(outputs(model, inputs), expected, strict=True):
-                size = right.abs().max().item() if right.numel() else 0
-                torch.testing.assert_close(own, right, atol=5e-4 * size, rtol=0)
+                size = right.nan_to_num().abs().max().item() if right.numel() else 0
+                own = own.where(~right.isnan(), torch.nan)
+                torch.testing.assert_close(own, right, atol=5e-4 * size, rtol=0, equal_nan=True)
     except attnlab.ModelError:
         return "refused"
     except Exception as error:
@@ -102,4 +126,4 @@ def test_each_equals_eager_attention_or_is_refused(hf, shard, threads):
         assert {kind: verdicts.get(kind, expected) for kind in kinds.split()} == dict.fromkeys(
             kinds.split(), expected
         )
-    assert counts["equal"] > len(verdicts) / 3
+    assert counts["equal"] > len(verdicts) / 2

@@ -67,6 +67,53 @@ def test_fast_linears_change_no_logit_and_leave_no_trace(tiny, hf, kind, rounded
     assert not any("forward" in vars(module) for module in model.modules())
 
 
+CHANGES = {
+    "in place": lambda layer, _: layer.weight.mul_(2),
+    "through data": lambda layer, _: layer.weight.data.mul_(2),
+    "through an older view": lambda _, older: older[0].add_(1),
+    "through numpy": lambda layer, _: layer.weight.detach().numpy().fill(3),
+    "loaded": lambda layer, _: layer.load_state_dict(
+        {n: x + 1 for n, x in layer.state_dict().items()}
+    ),
+    "new data": lambda layer, _: setattr(layer.weight, "data", layer.weight.data + 1),
+    "transposed": lambda layer, _: setattr(layer.weight, "data", layer.weight.data.T),
+    "a new weight": lambda layer, _: setattr(layer, "weight", torch.nn.Parameter(-layer.weight)),
+    "a new bias": lambda layer, _: setattr(layer, "bias", torch.nn.Parameter(layer.bias + 1)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("is_conv", [False, True])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fast_linears_never_use_stale_weights(hf, change, is_conv, mode):
+    from transformers.pytorch_utils import Conv1D
+
+    def assert_current():
+        assert_same(layer(x), type(layer).forward(layer, x))
+
+    with mode():
+        for is_inside in (False, True):
+            layer, x = (Conv1D if is_conv else torch.nn.Linear)(21, 21), torch.randn(2, 21)
+            fast, older = hf.FastLinears(layer.bfloat16().float()), layer.weight.data
+            with fast, hf.FastLinears(layer):
+                assert_current()
+                assert layer.forward.copy.holds(layer.weight)
+                if is_inside:
+                    CHANGES[change](layer, older)
+                    assert_current()
+            CHANGES[change](layer, older)
+            with fast:
+                assert_current()
+
+
+def test_fast_linears_make_no_copy_of_memory_that_numpy_has(hf):
+    layer = torch.nn.Linear(8, 8, bias=False).bfloat16().float()
+    shared = layer.weight.detach().numpy()
+    with hf.FastLinears(layer):
+        shared.fill(1)
+        assert (layer(torch.ones(8)) == 8).all()
+
+
 def test_the_benchmark_tabulates_and_will_not_time_a_wrong_kernel(tiny, hf, monkeypatch):
     from attnlab.errors import AttnlabError
     from attnlab.huggingface import bench

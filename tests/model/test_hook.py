@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import attnlab
 from attnlab_grader.exercises import EXERCISES
+from tests.kernels.tensors import noise
 from tests.model.support import LEFT_PADDED, TOKENS, assert_same, decoded
 from tests.support import edited
 
@@ -39,6 +42,81 @@ def test_with_the_static_cache(tiny, hf, mask):
     model, options = tiny(), {"cache_implementation": "static", "disable_compile": True}
     for name in ("attnlab", hf.register("own", answer("flash_attention").in_process())):
         assert_same(decoded(model, name, mask, **options), decoded(model, "sdpa", mask))
+
+
+@pytest.fixture
+def calls(hf, monkeypatch):
+    """The keywords of each call of the library."""
+    from attnlab.huggingface import methods
+
+    seen = []
+    for name in ("attention", "varlen_attention"):
+        function = getattr(methods, name)
+        monkeypatch.setattr(
+            methods, name, lambda *x, n=name, f=function, **kw: seen.append((n, kw)) or f(*x, **kw)
+        )
+    return seen
+
+
+@MASKS
+def test_a_models_window_is_a_window_and_no_mask(tiny, calls, mask):
+    tiny("mistral", sliding_window=7)(TOKENS, attention_mask=mask)
+    assert calls and {(kw["window"], kw["mask"]) for _, kw in calls} == {(7, None)}
+
+
+@pytest.mark.parametrize("window", [None, 5])
+@pytest.mark.parametrize("by_collator", [False, True])
+def test_a_packed_batch_trains_as_its_sequences_do_apart(tiny, calls, window, by_collator):
+    model, lengths = tiny("mistral", sliding_window=window), [9, 1, 6]
+    tokens, ends = TOKENS[:1, :16], torch.tensor([0, 9, 10, 16]).int()
+    extra = {
+        "position_ids": torch.cat([torch.arange(n) for n in lengths])[None],
+        "use_cache": by_collator,
+    }
+    if by_collator:
+        extra |= {
+            "cu_seq_lens_q": ends,
+            "cu_seq_lens_k": ends,
+            "max_length_q": 9,
+            "max_length_k": 9,
+        }
+    with torch.enable_grad():
+        packed = model(tokens, **extra).logits
+        assert {name for name, _ in calls} == {"varlen_attention"}
+        model.set_attn_implementation("eager")
+        apart = torch.cat([model(own).logits for own in tokens.split(lengths, 1)], 1)
+        weight = model.model.embed_tokens.weight
+        assert_same(*(torch.autograd.grad(x.square().mean(), weight)[0] for x in (packed, apart)))
+    assert_same(packed, apart)
+
+
+def test_a_long_causal_mask_takes_no_memory_until_a_model_uses_it(hf):
+    from attnlab.huggingface.masks import examined, make_mask
+
+    assert make_mask(batch_size=1, q_length=2**20, kv_length=2**20).shape == (1, 1, 2**20, 2**20)
+    mask, x = make_mask(batch_size=1, q_length=2, kv_length=2), torch.ones(1, 1, 2, 1)
+    assert (mask == 0).tolist() == [[[[True, False], [True, True]]]]
+    mask[..., 0, 1] = 0
+    assert not examined(mask, x, x, reads_floats=True)[0].is_causal
+
+
+@settings(max_examples=150)
+@given(data=st.data(), sizes=st.tuples(st.integers(1, 2), st.integers(1, 4), st.integers(1, 4)))
+def test_any_mask_means_what_it_says_whatever_pattern_is_seen_in_it(data, sizes):
+    from transformers import AttentionInterface
+
+    (b, lq, lk), hook = sizes, AttentionInterface()[attnlab.huggingface.register()]
+    i, j, small = torch.arange(lq)[:, None] + lk - lq, torch.arange(lk), st.integers(0, 4)
+    cut, window, start = (
+        torch.tensor([data.draw(small) for _ in range(b)]).view(b, 1, 1, 1) for _ in range(3)
+    )
+    parts = [j <= i, j > i - window, j >= start, (i < cut) == (j < cut), j < lk - start, j != cut]
+    mask = torch.ones(b, 1, lq, lk, dtype=torch.bool)
+    for part in parts:
+        mask = mask & part if data.draw(st.booleans()) else mask
+    q, (k, v) = noise(b, 2, lq, 4), noise(2, b, 1, lk, 4)
+    expected = attnlab.attention_oracle(q, k, v, mask=mask)
+    assert_same(hook(None, q, k, v, mask)[0].transpose(1, 2), expected.float())
 
 
 def test_fifty_steps_of_training_give_torchs_losses(tiny):
@@ -161,6 +239,7 @@ def test_a_block_mask_is_the_models_own_sliding_window(tiny, hf):
         ("llama", {}, {"output_attentions": True}, "output_attentions"),
         ("llama", {}, {"alibi": 1}, r"alibi.*ignore=\['alibi'\]"),
         ("bloom", {}, {}, "computes its own attention"),
+        ("git", {}, {}, "A git model computes its own attention"),
     ],
 )
 def test_what_we_lack_is_refused_by_name(tiny, kind, settings, call, words):

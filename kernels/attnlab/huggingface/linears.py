@@ -11,6 +11,7 @@ from attnlab.building.source import Source
 from attnlab.running.in_process import InProcessKernel
 
 MOST_ROWS = 4  # with more, torch's matrix product reuses each weight better
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 @functools.cache
@@ -20,36 +21,79 @@ def _matvec() -> InProcessKernel:
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    return tensor.dtype is torch.float32 and tensor.is_cpu
+    is_float32 = type(tensor) in _TENSORS and tensor.dtype is torch.float32
+    return is_float32 and tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg()
 
 
-def _stamp(layer: Any) -> list[tuple[int, int]]:
-    """Changes when a parameter is replaced, or changed in place."""
-    return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in layer.parameters()]
+def _address(tensor: torch.Tensor) -> int:
+    """data_ptr() would count as a write."""
+    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+
+
+class _NarrowCopy:
+    """A weight in bfloat16, which knows when the weight has changed.
+
+    Version counters miss writes through `.data`. But while a copy-on-write clone is alive, any
+    write moves the weight to new memory.
+    """
+
+    def __init__(self, weight: torch.Tensor, values: torch.Tensor) -> None:
+        self._weight, self._clone, self.values = weight, torch._lazy_clone(weight), values
+
+    @classmethod
+    def of(cls, weight: torch.Tensor) -> "_NarrowCopy | None":
+        # Memory that NumPy, a file or another process has can change without torch's knowledge.
+        storage = weight.untyped_storage() if _is_plain(weight) else None
+        if storage is None or not storage.resizable() or storage.is_shared():
+            return None
+        values = weight.detach().bfloat16()
+        return cls(weight.detach(), values) if torch.equal(weight, values) else None
+
+    def holds(self, weight: torch.Tensor) -> bool:
+        clone = self._clone
+        is_alike = weight.shape == clone.shape and weight.stride() == clone.stride()
+        return is_alike and _address(weight) == _address(clone)
+
+    def release(self) -> None:
+        del self._clone
+        self._weight.data_ptr()  # the last owner takes the memory back, without a copy
 
 
 class _FastForward:
     """An object and no closure, so that a deep copy of the model gets one of its own."""
 
     def __init__(self, layer: Any, narrow: bool) -> None:
-        weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach()
-        self._weight = weight.contiguous()
-        if narrow and torch.equal(weight, halved := self._weight.bfloat16()):
-            self._weight = halved
-        self._bias = None if layer.bias is None else layer.bias.detach().contiguous()
-        self._usual = layer.forward
-        self.stamp = _stamp(layer)
+        self._layer, self._usual, self.replaced = layer, layer.forward, vars(layer).get("forward")
+        self._is_transposed = isinstance(layer, Conv1D)
+        self.copy = _NarrowCopy.of(layer.weight) if narrow else None
 
     def __call__(self, x: torch.Tensor) -> Any:
-        weight, bias = self._weight, self._bias
-        (outputs, inputs), (*outer, size) = weight.shape, x.shape
-        is_small = size == inputs and 0 < x.numel() <= MOST_ROWS * inputs
-        if not (is_small and _is_plain(x)) or x.is_neg() or torch.is_grad_enabled():
+        weight, bias = self._layer.weight, self._layer.bias
+        outputs, inputs = weight.shape[::-1] if self._is_transposed else weight.shape
+        is_small = x.shape[-1] == inputs and 0 < x.numel() <= MOST_ROWS * inputs
+        has_no_odd_bias = bias is None or (
+            _is_plain(bias) and bias.shape == (outputs,) and bias.is_contiguous()
+        )
+        is_plain = (
+            is_small
+            and has_no_odd_bias
+            and _is_plain(x)
+            and _is_plain(weight)
+            and weight.is_contiguous()
+        )
+        if not is_plain or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
             return self._usual(x)
-        x, y = x.contiguous(), x.new_empty((*outer, outputs))
-        pointers = x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
+        if self.copy and self.copy.holds(weight):
+            weight = self.copy.values
+        x, y = x.contiguous(), x.new_empty((*x.shape[:-1], outputs))
+        pointers = (
+            x.data_ptr(),
+            _address(weight),
+            0 if bias is None else bias.data_ptr(),
+            y.data_ptr(),
+        )
         variant, sizes = int(weight.dtype is torch.bfloat16), (x.numel() // inputs, outputs, inputs)
-        _matvec()([variant, *pointers, y.data_ptr(), *sizes], torch.get_num_threads())
+        _matvec()([variant, *pointers, *sizes, self._is_transposed], torch.get_num_threads())
         return y
 
 
@@ -57,36 +101,34 @@ class FastLinears:
     """Inside `with` it, and under torch.no_grad(), small batches of tokens use matvec.cpp.
 
     With `narrow`, weights that bfloat16 holds exactly are read from such a copy, at half the bytes.
-    Do not change the weights inside the block.
+    The copies are made on entry, and one is no longer used once its weight has changed.
     """
 
     def __init__(self, model: torch.nn.Module, *, narrow: bool = True) -> None:
         self._model, self._narrow = model, narrow
-        self._forwards: dict[Any, _FastForward] = {}
-        self._replaced: list[dict[Any, Any]] = []
-        self._refresh()
+        self._blocks: list[dict[Any, _FastForward]] = []
+        self._layers()
         _matvec()
 
-    def _refresh(self) -> None:
-        layers: list[Any] = [
+    def _layers(self) -> list[Any]:
+        linear: list[Any] = [
             m for m in self._model.modules() if type(m) in (torch.nn.Linear, Conv1D)
         ]
-        fresh = {m: old for m, old in self._forwards.items() if old.stamp == _stamp(m)}
-        self._forwards = {
-            m: fresh.get(m) or _FastForward(m, self._narrow) for m in layers if _is_plain(m.weight)
-        }
-        if not self._forwards:
+        if not (layers := [layer for layer in linear if _is_plain(layer.weight)]):
             raise ValueError("The model has no float32 linear layer on the CPU. Use model.float()")
+        return layers
 
     def __enter__(self) -> "FastLinears":
-        self._refresh()
-        self._replaced.append({layer: vars(layer).get("forward") for layer in self._forwards})
-        for layer, forward in self._forwards.items():
+        self._blocks.append({layer: _FastForward(layer, self._narrow) for layer in self._layers()})
+        for layer, forward in self._blocks[-1].items():
             layer.forward = forward
         return self
 
     def __exit__(self, *error: object) -> None:
-        for layer, own in self._replaced.pop().items():
+        for layer, forward in self._blocks.pop().items():
             del layer.forward
-            if own:
-                layer.forward = own
+            if forward.replaced:
+                layer.forward = forward.replaced
+            if forward.copy:
+                forward.copy.release()
+                forward.copy = None

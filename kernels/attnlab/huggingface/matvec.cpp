@@ -1,5 +1,5 @@
 // y = x w^T + bias, for a few rows of x: a linear layer as decoding uses it.
-//   x [M, K]   w [N, K]   bias [N], or null   y [M, N], all contiguous
+//   x [M, K]   w [N, K], or [K, N] if `transposed`   bias [N], or null   y [M, N], all contiguous
 // Each weight is used M times, so this too is bound by the bandwidth.
 #include <attnlab/narrow.h>
 
@@ -20,9 +20,34 @@ void dot_rows(const float* x, const T* w, int64_t K, float* y) {
   }
 }
 
+// Each thread streams its own rows of w into sums of its own.
+template <class T>
+void add_rows(const float* x, const T* w, const float* bias, float* y, int64_t M, int64_t N,
+              int64_t K) {
+  const int64_t parts = omp_get_max_threads(), pitch = M * N + 1024;
+  std::vector<float> sums(parts * pitch);
+#pragma omp parallel for
+  for (int64_t p = 0; p < parts; ++p) {
+    for (int64_t k = K * p / parts; k < K * (p + 1) / parts; ++k) {
+      for (int64_t m = 0; m < M; ++m) {
+        float* __restrict sum = &sums[p * pitch + m * N];
+        const float x_mk = x[m * K + k];
+        for (int64_t n = 0; n < N; ++n) sum[n] += x_mk * w[k * N + n];
+      }
+    }
+  }
+  for (int64_t m = 0; m < M; ++m) {
+    for (int64_t n = 0; n < N; ++n) {
+      y[m * N + n] = bias ? bias[n] : 0.0f;
+      for (int64_t p = 0; p < parts; ++p) y[m * N + n] += sums[p * pitch + m * N + n];
+    }
+  }
+}
+
 template <class T>
 void matvec(const float* x, const T* w, const float* bias, float* y, int64_t M, int64_t N,
-            int64_t K) {
+            int64_t K, bool transposed) {
+  if (transposed) return add_rows(x, w, bias, y, M, N, K);
 #pragma omp parallel for schedule(static)
   for (int64_t n0 = 0; n0 < N; n0 += 4) {
     const int64_t n_end = std::min(n0 + 4, N);
