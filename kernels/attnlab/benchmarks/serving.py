@@ -51,13 +51,9 @@ def compare_window() -> list[Row]:
     whole = partial(attention, *qkv, causal=True)
     windowed = partial(whole, window=WINDOW.window)
     sweep.validate("window", windowed(), qkv, WINDOW)
-    work, backward = (
-        f"window={WINDOW.window}, {WINDOW}",
-        [_backward(f, qkv) for f in (windowed, whole)],
-    )
     return [
-        _beside(work, "no window", windowed, whole),
-        _beside("its backward pass", "no window", *backward),
+        _beside(f"window={WINDOW.window}, {WINDOW}", "no window", windowed, whole),
+        _beside("its backward pass", "no window", _backward(windowed, qkv), _backward(whole, qkv)),
     ]
 
 
@@ -88,12 +84,12 @@ def compare_chunk() -> Row:
     q, k, v = qkv = sweep.inputs(CHUNK)
     count = CHUNK.Lk // PAGE_SIZE
     order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
-    pools = (
+    k_pages, v_pages = (
         x[0].transpose(0, 1).unflatten(0, (count, -1))[order.argsort()].contiguous() for x in (k, v)
     )
     table = torch.tensor([0, count]), order, torch.tensor([PAGE_SIZE])
     queries, rows = q[0].transpose(0, 1).contiguous(), torch.tensor([0, CHUNK.Lq])
-    paged = partial(paged_attention, queries, *pools, *table, qo_indptr=rows)
+    paged = partial(paged_attention, queries, k_pages, v_pages, *table, qo_indptr=rows)
     sweep.validate("paged_attention", paged().transpose(0, 1)[None], qkv, CHUNK)
     dense = partial(attention, q, k, v, causal="bottom_right")
     return _beside(f"a chunk over pages, {CHUNK}", "a contiguous cache", paged, dense)

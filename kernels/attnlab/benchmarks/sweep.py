@@ -14,7 +14,7 @@ from attnlab.library.api import attention
 from attnlab.oracles.attention import visible_keys
 from attnlab.oracles.autograd import attention_oracle
 from attnlab.timing import harness
-from attnlab.timing.harness import Row
+from attnlab.timing.harness import Call, Row
 
 SEED, COUNT = 0, 100
 SHORTEST_SECONDS = 100e-6  # below it, a call is mostly Python
@@ -76,7 +76,7 @@ def compare(problem: Problem, qkv: list[torch.Tensor] | None = None) -> Row:
     ours = partial(attention, q, k, v, causal=causal, window=problem.window)
     ways = torch_ways(q, k, v, problem.causal, problem.window)
     way = harness.fastest(ways)
-    calls = {"attnlab": ours, "torch": ways[way]}
+    calls: dict[str, Call] = {"attnlab": ours, "torch": ways[way]}
     for name, call in calls.items():
         validate(name, call(), qkv, problem)
     times = harness.time_calls(calls)

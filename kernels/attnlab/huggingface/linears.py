@@ -27,7 +27,8 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _address(tensor: torch.Tensor) -> int:
     """data_ptr() would count as a write."""
-    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+    start = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return int(start + tensor.storage_offset() * tensor.element_size())
 
 
 class _NarrowCopy:

@@ -59,7 +59,7 @@ def library_packed(request: Request, ends: torch.Tensor) -> torch.Tensor:
     out: torch.Tensor = varlen_attention(
         q, k, v, ends, ends, causal=request.is_causal, scale=request.scale, window=request.window
     )
-    return out.unflatten(0, (len(request.q), -1)).transpose(1, 2)
+    return out.view(len(request.q), request.q.shape[2], *out.shape[1:]).transpose(1, 2)
 
 
 def _function(function: Callable[..., torch.Tensor], request: Request) -> torch.Tensor:

@@ -43,4 +43,4 @@ def refuse_own_classes(is_ours: Callable[[object], bool]) -> None:
                 classes.setdefault(name, functools.partial(_refuse, model.config.model_type))
         return name
 
-    PreTrainedModel.get_correct_attn_implementation = checking  # type: ignore[method-assign]
+    PreTrainedModel.get_correct_attn_implementation = checking  # type: ignore[assignment]

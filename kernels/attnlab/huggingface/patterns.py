@@ -36,8 +36,8 @@ def _stretches(begin: torch.Tensor, count: torch.Tensor) -> Stretches | None:
         first = (limit - window).maximum(start) if window else start
         if ((count == (limit - first).clamp(min=0)) & ((begin == first) | (count == 0))).all():
             runs, row = [], 0
-            for pair, alike in groupby(torch.cat([start, end], 1).tolist()):
-                runs.append((slice(row, row := row + len(list(alike))), *pair))
+            for (first_key, keys_end), alike in groupby(torch.cat([start, end], 1).tolist()):
+                runs.append((slice(row, row := row + len(list(alike))), first_key, keys_end))
             return Stretches(runs, is_causal, window)
     return None
 
