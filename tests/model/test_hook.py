@@ -119,6 +119,16 @@ def test_any_mask_means_what_it_says_whatever_pattern_is_seen_in_it(data, sizes)
     assert_same(hook(None, q, k, v, mask)[0].transpose(1, 2), expected.float())
 
 
+def test_without_a_mask_only_the_calls_own_is_causal_counts(hf):
+    from transformers import AttentionInterface
+
+    hook, module, qkv = AttentionInterface()["attnlab"], torch.nn.Module(), noise(3, 1, 2, 5, 4)
+    module.is_causal = True
+    for is_causal in (None, False, True):
+        expected = attnlab.attention_oracle(*qkv, causal=bool(is_causal)).float()
+        assert_same(hook(module, *qkv, None, is_causal=is_causal)[0].transpose(1, 2), expected)
+
+
 def test_fifty_steps_of_training_give_torchs_losses(tiny):
     """With GQA, and in turn without padding, with it on the left and with it on the right."""
 

@@ -20,7 +20,7 @@ from attnlab.huggingface.methods import (
     library_packed,
 )
 from attnlab.huggingface.own_attention import refuse_own_classes
-from attnlab.huggingface.patterns import Packed, Pattern, Stretches
+from attnlab.huggingface.patterns import Packed, Pattern, Stretches, torchs_causal
 from attnlab.huggingface.request import Request
 from attnlab.oracles.validation import check_tensor
 
@@ -30,8 +30,7 @@ _HARMLESS = {
     *("position_ids", "position_embeddings", "cache_position", "use_cache", "sliding_window"),
     *("output_hidden_states", "output_router_logits", "return_dict", "num_items_in_batch"),
     *("logits_to_keep", "labels", "shift_labels", "encoder_hidden_states", "deterministic"),
-    # As in eager attention, only the mask says what is causal: some models' flags are wrong.
-    *("is_causal", "max_length_q", "max_length_k", "seq_idx"),
+    *("max_length_q", "max_length_k", "seq_idx"),
 }
 _LACKED = {
     "softcap": "soft-capping of the scores",
@@ -75,6 +74,7 @@ class Hook:
         attention_mask: torch.Tensor | None,
         dropout: float = 0.0,
         scaling: float | None = None,
+        is_causal: bool | None = None,
         cu_seq_lens_q: torch.Tensor | None = None,
         cu_seq_lens_k: torch.Tensor | None = None,
         **asked: Any,
@@ -95,6 +95,9 @@ class Hook:
         request = Request(query, key, value, False, scale, extras)
         attend = self.decode if query.shape[2] == 1 else self.prefill
         pattern, mask = examined(attention_mask, query, key, reads_floats=attend is not library)
+        # The caller's own word counts. module.is_causal does not, as some models have it wrong.
+        if attention_mask is None and is_causal:
+            pattern = torchs_causal(len(query), query.shape[2], key.shape[2])
         if cu_seq_lens_q is not None:
             pattern, mask = _as_packed(pattern, cu_seq_lens_q, cu_seq_lens_k), None
         out = self._attend(attend, request, pattern, mask)

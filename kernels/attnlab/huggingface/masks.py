@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 from transformers.masking_utils import eager_mask, sdpa_mask
 
 from attnlab.huggingface.own_attention import refuse_own_attention
-from attnlab.huggingface.patterns import Pattern, Stretches, find_pattern
+from attnlab.huggingface.patterns import Pattern, Stretches, find_pattern, torchs_causal
 
 
 class LazyMask(torch.Tensor):
@@ -56,9 +56,7 @@ def make_mask(**arguments: Any) -> torch.Tensor | None:
         return LazyMask.of(find_pattern(visible, batch), visible, arguments)
     if arguments.get("allow_is_bidirectional_skip"):
         return None
-    # Causal from the top left, unless there is one query. Further keys are a static cache's blanks.
-    keys = lk if lq == 1 else min(lq, lk)
-    return LazyMask.of(Stretches([(slice(0, batch), 0, keys)], True), None, arguments)
+    return LazyMask.of(torchs_causal(batch, lq, lk), None, arguments)
 
 
 def examined(

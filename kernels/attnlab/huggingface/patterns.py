@@ -27,6 +27,11 @@ class Packed:
 Pattern = Stretches | Packed
 
 
+def torchs_causal(batch: int, lq: int, lk: int) -> Stretches:
+    """From the top left, unless there is one query. Further keys are a static cache's blanks."""
+    return Stretches([(slice(0, batch), 0, lk if lq == 1 else min(lq, lk))], True)
+
+
 def _stretches(begin: torch.Tensor, count: torch.Tensor) -> Stretches | None:
     end, widest = (begin + count)[:, -1:], int(count.max())
     start = torch.where(count > 0, begin, end).amin(1, keepdim=True)
