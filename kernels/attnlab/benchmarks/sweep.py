@@ -16,7 +16,7 @@ from attnlab.oracles.autograd import attention_oracle
 from attnlab.timing import harness
 from attnlab.timing.harness import Call, Row
 
-SEED, COUNT = 0, 100
+SEED, COUNT = 2, 100
 SHORTEST_SECONDS = 100e-6  # below it, a call is mostly Python
 _MOST_FLOPS, _MOST_ELEMENTS = 4e9, 2**25
 

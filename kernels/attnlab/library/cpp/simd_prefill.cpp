@@ -201,12 +201,15 @@ View2<const float> as_floats(const Rows<T>& all, Range keys, float* room) {
   }
   const T* rows[kKeyTile];
   all.find(keys, rows);
-  const int64_t whole = all.step() == 1 ? size / vec::width * vec::width : 0;
   for (int64_t j = 0; j < count; ++j) {
-    for (int64_t d = 0; d < whole; d += vec::width) {
-      vec::store(room + j * pitch + d, vec::load(rows[j] + d));
+    float* const to = room + j * pitch;
+    if (all.step() != 1 || size < vec::width) {
+      for (int64_t d = 0; d < size; ++d) to[d] = rows[j][d * all.step()];
+      continue;
     }
-    for (int64_t d = whole; d < size; ++d) room[j * pitch + d] = rows[j][d * all.step()];
+    const int64_t last = size - vec::width;  // may overlap the vector before it
+    for (int64_t d = 0; d < last; d += vec::width) vec::store(to + d, vec::load(rows[j] + d));
+    vec::store(to + last, vec::load(rows[j] + last));
   }
   return {room, {count, size}, {pitch, 1}};
 }
