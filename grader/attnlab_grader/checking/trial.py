@@ -83,14 +83,14 @@ class Trial:
     def run(self, case: Case, afresh: bool = False, answer: Answer | None = None) -> Attempt:
         answer = answer or self.answer
 
-        def on(threads: int) -> Attempt:
+        def on(threads: int, **settings: bool) -> Attempt:
             if afresh:
                 answer.program.close()
-            return answer.probe(case, threads=threads)
+            return answer.probe(case, threads=threads, **settings)
 
         result = on(THREADS)
         if result.outcome.is_lopsided and not result.outcome.finding("race"):
-            result = answer.probe(case, threads=THREADS, interleave=True)
+            result = on(THREADS, interleave=True)
         race = result.outcome.finding("race")
         if not race and result.outcome.threads > 1:
             # With a row for each thread, nothing is ever left over from the row before.
