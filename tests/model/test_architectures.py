@@ -46,9 +46,12 @@ def meaningful_outputs(model, inputs):
         return []
     if "attention_mask" not in inputs:
         return expected
-    other = inputs | {"input_ids": inputs["input_ids"] - 1 + inputs["attention_mask"]}
-    pairs = zip(expected, outputs(model, other), strict=True)
-    return [x.where(torch.isclose(x, y, atol=1e-5), torch.nan) for x, y in pairs]
+    # Among so many numbers, a few agree by chance under one other padding.
+    for shift in (-1, 1):
+        tokens = inputs["input_ids"] + shift * (1 - inputs["attention_mask"])
+        pairs = zip(expected, outputs(model, inputs | {"input_ids": tokens}), strict=True)
+        expected = [x.where(torch.isclose(x, y, atol=1e-5), torch.nan) for x, y in pairs]
+    return expected
 
 
 def eager_runs(kind):
