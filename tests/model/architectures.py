@@ -112,6 +112,9 @@ def input_sets(model):
     config, generator = model.config, torch.Generator().manual_seed(0)
     size = _setting(config, "image_size", 32)
     size = size if type(size) is int else [min(side, 64) for side in size]
+    patch_size = _setting(config, "patch_size", None)
+    if type(size) is type(patch_size) is int and size > 100 * patch_size:
+        size = 4 * patch_size  # or eager attention's scores would take gigabytes
     picture = (_setting(config, "num_channels", 3), *((size, size) if type(size) is int else size))
     bins, frames = (
         _setting(config, "num_mel_bins", 80),
