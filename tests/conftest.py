@@ -44,7 +44,7 @@ def pytest_configure(config):
         from attnlab.library import native
         from tests.kernels.neon import NeonKernel
 
-        native.TunedKernel = NeonKernel
+        native.InProcessKernel = native.TunedKernel = NeonKernel
 
 
 def pytest_collection_modifyitems(config, items):

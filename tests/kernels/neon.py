@@ -1,4 +1,4 @@
-"""Stands in for TunedKernel under `pytest --neon`: cross-compiles, and calls through qemu."""
+"""The library's kernels under `pytest --neon`: cross-compiled, and called through qemu."""
 
 import ctypes
 import struct

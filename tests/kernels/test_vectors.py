@@ -40,7 +40,7 @@ void narrow(View1<const T> x, View1<const float> wide, View1<float> out, View1<T
 
 @functools.cache
 def built(name, code):
-    return native.TunedKernel(Source(name, code))
+    return native.InProcessKernel(Source(name, code))
 
 
 def call(name, code, *tensors):
