@@ -127,7 +127,7 @@ def test_auto_picks_it_where_it_applies(dtype, size, capability, chosen, monkeyp
         monkeypatch.setitem(forward._ON_CUDA, name, lambda *arguments, name=name: name)
     x = torch.zeros(1, 1, 3, size, dtype=dtype).as_subclass(SeemsOnAGpu)
     settings = forward.Settings(False, None, "HND", "auto", None, None, None)
-    assert forward.forward(x, x, x, None, settings, False) == chosen
+    assert forward.forward(x, x, x, None, None, settings, False) == chosen
 
 
 @pytest.mark.parametrize(
